@@ -1,0 +1,1 @@
+//! Rehome plans Kubernetes pod evictions by simulating them first.
