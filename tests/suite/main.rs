@@ -1,0 +1,5 @@
+//! Every test that needs no server. Most drive the built command and read its JSON.
+
+mod drain_reports;
+mod recorded;
+mod support;

@@ -1,0 +1,8 @@
+//! What the tests share: cluster builders, the built command, and a checker of the promises.
+#![allow(dead_code, unused_imports)]
+
+mod build;
+mod command;
+
+pub use build::{App, Cluster, HOST, NOW, Node, ZONE, app, node};
+pub use command::{Answer, Plan, Snapshot, entries, number, pod_name, text};
