@@ -1,5 +1,6 @@
 //! Every test that needs no server. Most drive the built command and read its JSON.
 
+mod drain_promises;
 mod drain_reports;
 mod recorded;
 mod support;
