@@ -1,1 +1,3 @@
 //! Rehome plans Kubernetes pod evictions by simulating them first.
+
+pub mod cluster;

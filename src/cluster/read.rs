@@ -1,0 +1,137 @@
+//! From the bytes that people have to objects, and back.
+
+use std::borrow::Cow;
+
+use serde::de::DeserializeOwned;
+
+use super::{
+    Change, Kind, Object, View,
+    json::{self, Fault},
+    yaml,
+};
+
+/// The most objects in one input: several times what a cluster of 5,000 nodes holds.
+pub const MAX_OBJECTS: usize = 2_000_000;
+
+/// Input that cannot be read. The message names the cause and the place.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InputError(String);
+
+impl InputError {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+
+    pub(super) fn not_objects() -> Self {
+        Self::new("expected Kubernetes objects but found plain text; with `kubectl get`, add `-o json` or `-o yaml`")
+    }
+
+    pub(super) fn in_object(text: &str, kind: &str, cause: &str) -> Self {
+        let value: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+        let names: Vec<_> = ["namespace", "name"].iter().filter_map(|key| value["metadata"][key].as_str()).collect();
+        Self(format!("{}: {cause}", format!("{kind} {}", names.join("/")).trim_end()))
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, InputError> {
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count() + 1;
+        return Err(InputError(format!("line {line}: not valid {} text", encoding.name())));
+    }
+    Ok(text)
+}
+
+fn describe(fault: Fault, text: &str) -> InputError {
+    match fault {
+        Fault::Content(error) => error,
+        Fault::Syntax { at, cause, truncated } => {
+            let before = &text.as_bytes()[..at.min(text.len())];
+            let line = memchr::memchr_iter(b'\n', before).count() + 1;
+            let column = before.len() - memchr::memrchr(b'\n', before).map_or(0, |end| end + 1) + 1;
+            let cause = if truncated { "the text ends early; was it cut short?" } else { &cause };
+            InputError(format!("not valid JSON at line {line}, column {column}: {cause}"))
+        }
+    }
+}
+
+fn from_yaml(text: &str) -> Result<Vec<Change>, InputError> {
+    let mut changes = Vec::new();
+    for document in yaml::documents(text)? {
+        json::changes(&document, &mut changes).map_err(|fault| match fault {
+            Fault::Content(error) => error,
+            Fault::Syntax { cause, .. } => InputError(cause),
+        })?;
+    }
+    Ok(changes)
+}
+
+/// Reads JSON or YAML: single objects, lists, typed lists, and any number of them. Unknown kinds are left out.
+pub fn read(bytes: &[u8]) -> Result<Vec<Change>, InputError> {
+    let text = decode(bytes)?;
+    let start = text.trim_start();
+    if start.starts_with("NAME ") || start.starts_with("NAMESPACE ") {
+        return Err(InputError::not_objects());
+    }
+    if !start.starts_with(['{', '[']) {
+        return from_yaml(&text);
+    }
+    let mut changes = Vec::new();
+    match json::changes(&text, &mut changes) {
+        Ok(()) => Ok(changes),
+        // YAML in flow style opens as JSON does.
+        Err(fault @ Fault::Syntax { truncated: false, .. }) => from_yaml(&text).map_err(|_| describe(fault, &text)),
+        Err(fault) => Err(describe(fault, &text)),
+    }
+}
+
+/// Reads an object or a list that is already parsed.
+pub fn read_value(value: serde_json::Value) -> Result<Vec<Change>, InputError> {
+    read(value.to_string().as_bytes())
+}
+
+/// Reads every document of a JSON or YAML file that holds something other than cluster objects.
+pub fn read_documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, InputError> {
+    let parse = |text: &String| {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
+            let (path, cause) = (error.path().to_string(), json::without_position(error.inner()));
+            InputError(if path == "." { cause } else { format!("{path}: {cause}") })
+        })
+    };
+    yaml::documents(&decode(bytes)?)?.iter().map(parse).collect()
+}
+
+/// Reads a file that holds one document, such as a policy or a configuration.
+pub fn read_document<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InputError> {
+    let found = <[T; 1]>::try_from(read_documents(bytes)?);
+    found.map(|[one]| one).map_err(|all| InputError(format!("expected one document but found {}", all.len())))
+}
+
+impl Object {
+    /// Reads one object of a known kind, whether or not it states that kind.
+    pub fn from_json(kind: Kind, bytes: &[u8]) -> Result<Self, InputError> {
+        json::object(kind, &decode(bytes)?)
+    }
+}
+
+/// The whole view as a Kubernetes List, in a fixed order. A kind that is known to be empty is an empty typed list.
+pub fn write(view: &View) -> Vec<u8> {
+    let mut out = br#"{"apiVersion":"v1","kind":"List","items":["#.to_vec();
+    let mut separator: &[u8] = b"\n";
+    for kind in Kind::iter().filter(|kind| view.knows(*kind)) {
+        let mut objects: Vec<&Object> = view.all(kind).collect();
+        objects.sort_unstable_by_key(|object| object.metadata().key());
+        if objects.is_empty() {
+            let (version, name) = (kind.api_version(), kind.name());
+            out.extend(std::mem::replace(&mut separator, b",\n"));
+            out.extend(format!(r#"{{"apiVersion":"{version}","kind":"{name}List","items":[]}}"#).bytes());
+        }
+        for object in objects {
+            out.extend(std::mem::replace(&mut separator, b",\n"));
+            serde_json::to_writer(&mut out, object).expect("objects have only string keys, and memory takes any write");
+        }
+    }
+    out.extend(b"\n]}\n");
+    out
+}

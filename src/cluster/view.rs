@@ -1,0 +1,420 @@
+//! A cluster at one moment: its objects, and indexes over them.
+
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashSet;
+use itertools::Itertools;
+use strum::EnumCount;
+
+use super::{
+    Budget, Change, Claim, Cohort, Controller, InputError, Kind, Labels, Load, Node, NodeIndex, Object, ObjectKey,
+    PersistentVolume, Pod, PodAffinityTerm, PodRef, Port, Selector, Service, StorageClass, Str, Volume,
+    VolumeAttachment,
+    index::{ANY_NAMESPACE, Index, Map, entry, hash},
+};
+
+/// What is on one node, or on a name that pods are bound to.
+#[derive(Clone, Default)]
+struct Host {
+    /// Sorted by namespace and name, finished ones included.
+    pods: Vec<Arc<Pod>>,
+    load: Load,
+    claims: usize,
+}
+
+type Name = (Str, Str);
+
+/// A clone costs nothing and never changes with its original, so readers need no lock.
+///
+/// Where a method promises no order, it has none: sort before the result can reach a plan.
+#[derive(Clone, Default)]
+pub struct View {
+    /// By kind, namespace and name.
+    objects: [Map<Str, Map<Str, Object>>; Kind::COUNT],
+    known: [bool; Kind::COUNT],
+    unreadable: Map<ObjectKey, Str>,
+    nodes: Arc<OnceLock<NodeIndex>>,
+    hosts: Map<Str, Host>,
+    unscheduled: Map<Name, Arc<Pod>>,
+    nominated: Map<Name, Arc<Pod>>,
+    cohorts: Map<Cohort, Map<Str, Arc<Pod>>>,
+    by_label: Index<Cohort>,
+    by_port: Index<Cohort>,
+    by_term: Index<Cohort>,
+    pub(super) by_owner: Index<Cohort>,
+    /// Controllers under their owners, and autoscalers under their targets.
+    pub(super) dependents: Index<(Kind, Str)>,
+    volume_users: Index<Name>,
+    budgets: Index<Str>,
+    services: Index<Str>,
+    attachments: Index<Str>,
+}
+
+macro_rules! body {
+    ($kind:ident) => {
+        |object| if let Object::$kind(body) = object { Some(&**body) } else { None }
+    };
+}
+
+/// What two pods' volumes have in common when they are the same claim or disk.
+fn volume_key(pod: &Pod, volume: &Volume) -> Option<u64> {
+    let claim = volume.claim_name(pod.name()).map(|claim| hash((pod.namespace(), claim)));
+    claim.or_else(|| volume.disk().map(|(kind, disk)| hash((kind, &disk.id))))
+}
+
+impl View {
+    /// Applies the changes of one input. Giving an object twice there is an error, unless both copies are the same.
+    pub fn load(&mut self, changes: impl IntoIterator<Item = Change>) -> Result<(), InputError> {
+        let before = self.clone();
+        let mut replaced = HashSet::default();
+        for change in changes {
+            let Change::Put(object) = change else {
+                self.apply(change);
+                continue;
+            };
+            let Some(old) = self.put(object) else { continue };
+            let key = old.key();
+            let overrides = before.object(&key).is_some() && replaced.insert(key.clone());
+            if !overrides && self.object(&key) != Some(&old) {
+                return Err(InputError::new(format!("{key} is given twice, and the two differ")));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Put(object) => drop(self.put(object)),
+            Change::Listed(kind) => self.known[kind as usize] = true,
+            Change::Unreadable(key, cause) => self.unreadable.insert_mut(key, cause),
+            Change::Delete(key) => {
+                self.unreadable.remove_mut(&key);
+                let Some(old) = self.object(&key).cloned() else { return };
+                self.index(&old, false);
+                let namespaces = &mut self.objects[key.kind as usize];
+                if namespaces
+                    .get_mut(&key.namespace)
+                    .is_some_and(|names| names.remove_mut(&key.name) && names.is_empty())
+                {
+                    namespaces.remove_mut(&key.namespace);
+                }
+            }
+        }
+    }
+
+    /// Returns the object that was there before.
+    fn put(&mut self, mut object: Object) -> Option<Object> {
+        let kind = object.kind();
+        self.known[kind as usize] = true;
+        if !self.unreadable.is_empty() {
+            self.unreadable.remove_mut(&object.key());
+        }
+        let old = self.get(kind, &object.metadata().namespace, &object.metadata().name).cloned();
+        if old.as_ref() == Some(&object) {
+            return old;
+        }
+        if let Object::Pod(pod) = &mut object {
+            let alike = self.cohorts.get_key_value(&Cohort(pod.clone())).map(|(alike, _)| alike);
+            if let (Some(alike), Some(pod)) = (alike, Arc::get_mut(pod)) {
+                pod.share_with(&alike.0);
+            }
+        }
+        if let Some(old) = &old {
+            self.index(old, false);
+        }
+        self.index(&object, true);
+        let names = entry(&mut self.objects[kind as usize], &object.metadata().namespace);
+        names.insert_mut(object.metadata().name.clone(), object);
+        old
+    }
+
+    /// Enters an object in the indexes, or takes it out.
+    fn index(&mut self, object: &Object, present: bool) {
+        let (namespace, name) = (&object.metadata().namespace, &object.metadata().name);
+        match object {
+            Object::Pod(pod) => self.index_pod(pod, present),
+            Object::Node(_) | Object::CsiNode(_) => self.nodes = Arc::default(),
+            Object::PodDisruptionBudget(budget) => {
+                if let Some(selector) = &budget.spec.selector {
+                    self.budgets.set_selector(namespace, selector, name, present);
+                }
+            }
+            Object::Service(service) if !service.spec.selector.is_empty() => {
+                self.services.set_selector(namespace, &service.spec.selector.clone().into(), name, present);
+            }
+            Object::VolumeAttachment(attachment) => {
+                self.attachments.set(hash(&attachment.spec.node_name), name, present)
+            }
+            _ => {
+                let above = match object {
+                    Object::HorizontalPodAutoscaler(autoscaler) => Some(&autoscaler.spec.scale_target_ref),
+                    _ => object.as_controller().and_then(|controller| controller.metadata.controller()),
+                };
+                if let Some(above) = above {
+                    let key = super::owners::key(namespace, &above.kind, &above.name);
+                    self.dependents.set(key, &(object.kind(), name.clone()), present);
+                }
+            }
+        }
+    }
+
+    fn index_pod(&mut self, pod: &Arc<Pod>, present: bool) {
+        let name = || (pod.namespace().clone(), pod.name().clone());
+        let file = |map: &mut Map<Name, Arc<Pod>>| {
+            if present { map.insert_mut(name(), pod.clone()) } else { _ = map.remove_mut(&name()) }
+        };
+        if pod.is_bound() {
+            self.index_on_host(pod, present);
+        } else {
+            file(&mut self.unscheduled);
+            if pod.is_active() && !pod.status.nominated_node_name.is_empty() {
+                file(&mut self.nominated);
+            }
+        }
+        for key in pod.volumes.iter().filter_map(|volume| volume_key(pod, volume)) {
+            self.volume_users.set(key, &name(), present);
+        }
+        let cohort = Cohort(pod.clone());
+        let members = entry(&mut self.cohorts, &cohort);
+        if present {
+            members.insert_mut(pod.name().clone(), pod.clone());
+        } else {
+            members.remove_mut(pod.name());
+        }
+        if members.size() == usize::from(present) {
+            self.index_cohort(&cohort, present);
+        }
+    }
+
+    fn index_on_host(&mut self, pod: &Arc<Pod>, present: bool) {
+        let host = entry(&mut self.hosts, &pod.node_name);
+        if pod.is_placed() {
+            host.load.add(pod.load(), if present { 1 } else { -1 });
+            let claims = pod.claim_names().count();
+            host.claims = if present { host.claims + claims } else { host.claims - claims };
+        }
+        match host.pods.binary_search_by(|held| held.key().cmp(&pod.key())) {
+            Ok(place) => drop(host.pods.remove(place)),
+            Err(place) => host.pods.insert(place, pod.clone()),
+        }
+        if host.pods.is_empty() {
+            self.hosts.remove_mut(&pod.node_name);
+        }
+    }
+
+    fn index_cohort(&mut self, cohort: &Cohort, present: bool) {
+        let (pod, namespace) = (&cohort.0, cohort.0.namespace());
+        self.by_label.set_labelled(namespace, pod.labels(), cohort, present);
+        if let Some(owner) = pod.controller() {
+            self.by_owner.set(super::owners::key(namespace, &owner.kind, &owner.name), cohort, present);
+        }
+        for port in pod.spec.host_ports() {
+            self.by_port.set(hash(port.host_port), cohort, present);
+        }
+        for term in pod.spec.affinity.pod_affinity.terms().chain(pod.spec.affinity.pod_anti_affinity.terms()) {
+            let Some(selector) = &term.label_selector else { continue };
+            for scope in term.fixed_namespaces(namespace).unwrap_or(&[Str::const_new(ANY_NAMESPACE)]) {
+                self.by_term.set_selector(scope, selector, cohort, present);
+            }
+        }
+        if !present {
+            self.cohorts.remove_mut(cohort);
+        }
+    }
+
+    /// Whether the input covers this kind. If it does not, having none of them means nothing.
+    pub fn knows(&self, kind: Kind) -> bool {
+        self.known[kind as usize]
+    }
+
+    /// The objects that exist but could not be read, each with the cause.
+    pub fn unreadable(&self) -> impl Iterator<Item = (&ObjectKey, &Str)> {
+        self.unreadable.iter()
+    }
+
+    pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Object> {
+        self.objects[kind as usize].get(namespace)?.get(name)
+    }
+
+    pub fn object(&self, key: &ObjectKey) -> Option<&Object> {
+        self.get(key.kind, &key.namespace, &key.name)
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.objects[kind as usize].values().flat_map(Map::values)
+    }
+
+    pub fn all_in(&self, kind: Kind, namespace: &str) -> impl Iterator<Item = &Object> + use<'_> {
+        self.objects[kind as usize].get(namespace).into_iter().flat_map(Map::values)
+    }
+
+    pub fn count(&self, kind: Kind) -> usize {
+        self.objects[kind as usize].values().map(Map::size).sum()
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.get(Kind::Node, "", name).and_then(body!(Node))
+    }
+
+    pub fn nodes(&self) -> &NodeIndex {
+        self.nodes.get_or_init(|| {
+            let nodes =
+                self.all(Kind::Node).filter_map(|each| if let Object::Node(node) = each { Some(node) } else { None });
+            NodeIndex::new(nodes.cloned().collect(), self.all(Kind::CsiNode).filter_map(body!(CsiNode)))
+        })
+    }
+
+    pub fn pod(&self, namespace: &str, name: &str) -> Option<&Pod> {
+        self.get(Kind::Pod, namespace, name).and_then(body!(Pod))
+    }
+
+    /// The very pod that `reference` names, not a later one of the same name.
+    pub fn same_pod(&self, reference: &PodRef) -> Option<&Pod> {
+        self.pod(&reference.namespace, &reference.name).filter(|pod| pod.metadata.uid == reference.uid)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.all(Kind::Pod).filter_map(body!(Pod))
+    }
+
+    /// The pods bound to a node, finished ones included, in order of namespace and name.
+    pub fn pods_on(&self, node: &str) -> impl DoubleEndedIterator<Item = &Pod> + Clone + use<'_> {
+        self.hosts.get(node).map_or(&[][..], |host| &host.pods).iter().map(Arc::as_ref)
+    }
+
+    /// What the pods on a node weigh together, and how many claims they mount. `None` if it has no pod.
+    pub fn load_on(&self, node: &str) -> Option<(&Load, usize)> {
+        self.hosts.get(node).map(|host| (&host.load, host.claims))
+    }
+
+    /// The pods with no node.
+    pub fn unscheduled(&self) -> impl Iterator<Item = &Pod> {
+        self.unscheduled.values().map(Arc::as_ref)
+    }
+
+    /// The pods with no node for which room is being made on one.
+    pub fn nominated(&self) -> impl Iterator<Item = &Pod> {
+        self.nominated.values().map(Arc::as_ref)
+    }
+
+    /// `spec.priority`, else the value of the pod's class, else 0.
+    pub fn priority(&self, pod: &Pod) -> i32 {
+        pod.spec.priority.or_else(|| self.class_priority(&pod.spec.priority_class_name)).unwrap_or(0)
+    }
+
+    pub fn class_priority(&self, class: &str) -> Option<i32> {
+        let stated = self.get(Kind::PriorityClass, "", class).and_then(body!(PriorityClass)).map(|class| class.value);
+        stated.or(match class {
+            "system-cluster-critical" => Some(super::CRITICAL_PRIORITY),
+            "system-node-critical" => Some(super::CRITICAL_PRIORITY + 1000),
+            _ => None,
+        })
+    }
+
+    pub fn controller(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Controller> {
+        self.get(kind, namespace, name)?.as_controller()
+    }
+
+    pub fn claim(&self, namespace: &str, name: &str) -> Option<&Claim> {
+        self.get(Kind::PersistentVolumeClaim, namespace, name).and_then(body!(PersistentVolumeClaim))
+    }
+
+    pub fn volume(&self, name: &str) -> Option<&PersistentVolume> {
+        self.get(Kind::PersistentVolume, "", name).and_then(body!(PersistentVolume))
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = &PersistentVolume> {
+        self.all(Kind::PersistentVolume).filter_map(body!(PersistentVolume))
+    }
+
+    pub fn storage_class(&self, name: &str) -> Option<&StorageClass> {
+        self.get(Kind::StorageClass, "", name).and_then(body!(StorageClass))
+    }
+
+    pub fn attachments_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a VolumeAttachment> {
+        let found =
+            self.attachments.get(hash(Str::new(node))).filter_map(|name| self.get(Kind::VolumeAttachment, "", name));
+        found.filter_map(body!(VolumeAttachment)).filter(move |each| each.spec.node_name == node)
+    }
+
+    /// The pods, `pod` among them, that mount the claim or disk behind one of its volumes.
+    pub fn volume_users(&self, pod: &Pod, volume: &Volume) -> impl Iterator<Item = &Pod> + use<'_> {
+        let names = volume_key(pod, volume).into_iter().flat_map(|key| self.volume_users.get(key));
+        names.filter_map(|(namespace, name)| self.pod(namespace, name))
+    }
+
+    /// The budgets that cover a pod, in order of name.
+    pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> Vec<&'a Budget> {
+        let named = |name: &Str| self.get(Kind::PodDisruptionBudget, pod.namespace(), name);
+        let found = self.budgets.selecting(pod.namespace(), pod.labels()).filter_map(named);
+        let covers = |budget: &&Budget| budget.spec.selector.as_ref().is_some_and(|each| each.matches(pod.labels()));
+        let mut budgets: Vec<_> = found.filter_map(body!(PodDisruptionBudget)).filter(covers).collect();
+        budgets.sort_unstable_by_key(|budget| &budget.metadata.name);
+        budgets
+    }
+
+    pub fn services_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Service> {
+        let named = |name: &Str| self.get(Kind::Service, pod.namespace(), name);
+        let found = self.services.selecting(pod.namespace(), pod.labels()).filter_map(named).filter_map(body!(Service));
+        found.filter(|service| service.spec.selector.iter().all(|(key, value)| pod.labels().get(key) == Some(value)))
+    }
+
+    /// A cohort's pods, in any state.
+    pub fn members<'a>(&'a self, cohort: &Cohort) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.cohorts.get(cohort).into_iter().flat_map(Map::values).map(Arc::as_ref)
+    }
+
+    pub fn cohorts_matching<'a>(&'a self, namespace: &str, selector: &Selector) -> Vec<&'a Cohort> {
+        let matches = |cohort: &&Cohort| cohort.0.namespace() == namespace && selector.matches(cohort.0.labels());
+        self.by_label.selected_by(namespace, selector).filter(matches).collect()
+    }
+
+    /// The pods of a namespace, in any state, that a selector matches.
+    pub fn pods_matching<'a>(
+        &'a self,
+        namespace: &str,
+        selector: &Selector,
+    ) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.cohorts_matching(namespace, selector).into_iter().flat_map(|cohort| self.members(cohort))
+    }
+
+    /// The cohorts that a pod affinity term of `owner` matches.
+    pub fn cohorts_in_term<'a>(&'a self, owner: &Pod, term: &PodAffinityTerm) -> Vec<&'a Cohort> {
+        let Some(selector) = &term.label_selector else { return Vec::new() };
+        let namespaces: Vec<&Str> = match term.fixed_namespaces(owner.namespace()) {
+            Some(listed) => listed.iter().unique().collect(),
+            None => {
+                self.objects[Kind::Pod as usize].keys().filter(|each| self.term_reaches(owner, term, each)).collect()
+            }
+        };
+        namespaces.into_iter().flat_map(|namespace| self.cohorts_matching(namespace, selector)).collect()
+    }
+
+    /// The cohorts with a pod affinity term that may match `pod`. Check each with [`Self::term_matches`].
+    pub fn cohorts_with_terms_for<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Cohort> {
+        let scopes = [pod.namespace().as_str(), ANY_NAMESPACE];
+        scopes.into_iter().flat_map(|scope| self.by_term.selecting(scope, pod.labels())).unique()
+    }
+
+    pub fn cohorts_clashing_with<'a>(&'a self, port: &'a Port) -> impl Iterator<Item = &'a Cohort> {
+        let clashes = |cohort: &&Cohort| cohort.0.spec.host_ports().any(|held| held.clashes_with(port));
+        self.by_port.get(hash(port.host_port)).filter(clashes)
+    }
+
+    /// Whether a pod affinity term of `owner` matches `pod`.
+    pub fn term_matches(&self, owner: &Pod, term: &PodAffinityTerm, pod: &Pod) -> bool {
+        term.label_selector.as_ref().is_some_and(|selector| selector.matches(pod.labels()))
+            && self.term_reaches(owner, term, pod.namespace())
+    }
+
+    fn term_reaches(&self, owner: &Pod, term: &PodAffinityTerm, namespace: &Str) -> bool {
+        let selected = |selector: &Selector| {
+            let stated = self.get(Kind::Namespace, "", namespace).map(|each| each.metadata().labels.clone());
+            // The API server gives every namespace this label, so it holds even for one that the input lacks.
+            let labels: Labels = stated.unwrap_or_default().with("kubernetes.io/metadata.name", namespace);
+            selector.matches(&labels)
+        };
+        term.fixed_namespaces(owner.namespace()).unwrap_or(&term.namespaces).contains(namespace)
+            || term.namespace_selector.as_ref().is_some_and(selected)
+    }
+}
