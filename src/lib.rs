@@ -1,3 +1,4 @@
 //! Rehome plans Kubernetes pod evictions by simulating them first.
 
 pub mod cluster;
+pub mod schedule;

@@ -45,6 +45,7 @@ pub use quantity::Quantity;
 pub use read::{InputError, MAX_OBJECTS, read, read_document, read_documents, read_value, write};
 pub use resources::{Load, ResourceList, Resources};
 pub use selector::*;
+pub(crate) use slim::or_default;
 pub use storage::*;
 pub use view::View;
 pub use workload::*;

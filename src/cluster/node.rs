@@ -123,6 +123,19 @@ impl Taint {
         Self::new("node.kubernetes.io/unschedulable", "", Effect::NoSchedule)
     }
 
+    /// Whether the taint tells of one node's present state, and not of the pool that the node is in.
+    pub fn is_transient(&self) -> bool {
+        const PREFIXES: [&str; 6] = [
+            "node.kubernetes.io/",
+            "node.cloudprovider.kubernetes.io/",
+            "rehome.io/",
+            "karpenter.sh/disrupted",
+            "ToBeDeletedByClusterAutoscaler",
+            "DeletionCandidateOfClusterAutoscaler",
+        ];
+        PREFIXES.iter().any(|prefix| self.key.starts_with(prefix))
+    }
+
     pub fn is_tolerated_by(&self, tolerations: &[Toleration]) -> bool {
         tolerations.iter().any(|toleration| toleration.tolerates(self))
     }

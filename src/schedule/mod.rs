@@ -1,0 +1,21 @@
+//! What the scheduler would do: its filters and scores, over a what-if [`Overlay`] with undo.
+
+mod config;
+mod demands;
+mod describe;
+mod filter;
+mod overlay;
+mod place;
+mod profile;
+mod score;
+mod sizes;
+mod spread;
+mod tally;
+mod volumes;
+
+pub use describe::{Misfit, Unknown};
+pub use filter::{Filter, Screening};
+pub use overlay::{Mark, Overlay};
+pub use place::Verdict;
+pub use profile::{Profile, Profiles};
+pub use score::Scores;
