@@ -1,0 +1,78 @@
+//! One pod: may it go now, why not, and where could it run.
+
+use std::cmp::Reverse;
+
+use super::{Draft, PlanError, Request, Rules, Terms, find_pod, in_flight::expected_view, landing, unchecked};
+use crate::{
+    cluster::{Node, Pod, PodRef, Str, View},
+    guard::{Code, Reason, Situation, eviction_status},
+    schedule::Verdict,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Explanation {
+    pub pod: PodRef,
+    pub node: Str,
+    /// The HTTP status that the Eviction API would give now.
+    pub eviction_status: u16,
+    /// Why a drain would leave the pod alone. Empty if it may go.
+    pub reasons: Vec<Reason>,
+    /// Best first: for the pod if it is pending, else for its replacement.
+    pub nodes: Vec<NodeFit>,
+    pub warnings: Vec<Reason>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeFit {
+    pub name: Str,
+    pub feasible: bool,
+    pub score: i64,
+    pub reasons: Vec<Reason>,
+}
+
+/// Reads all of the request but its intent.
+pub fn explain(view: &View, request: &Request, namespace: &str, name: &str) -> Result<Explanation, PlanError> {
+    let eviction_status = eviction_status(view, find_pod(view, namespace, name)?, request.now);
+    let view = &expected_view(view, request);
+    let pod = find_pod(view, namespace, name)?;
+    let mut draft = Draft::new(view, request);
+    let (start, mut reasons) = (draft.mark(), Vec::new());
+    if pod.is_bound() {
+        let rules = Rules { may_return: true, ..Rules::voluntary(Situation::Drain) };
+        let refusal = draft.evict(pod, &Terms { thorough: true, ..Terms::new("", rules) }).err();
+        reasons.extend(refusal.into_iter().flat_map(|refusal| refusal.reasons));
+        draft.rollback(start);
+        _ = landing::replace(&mut draft.overlay, pod);
+    }
+    let fit = |Verdict { node, misfits, scores }: Verdict| {
+        let (node, feasible) = (view.nodes().node(node), misfits.is_empty());
+        let object = format_args!("Node {}", node.name());
+        let misfits = misfits.into_iter().map(|misfit| Reason::new(misfit.filter.into(), object, misfit.message));
+        let reasons = misfits.chain(avoidance(node, pod)).collect();
+        NodeFit { name: node.name().clone(), feasible, score: scores.total(), reasons }
+    };
+    let mut nodes: Vec<NodeFit> = draft.overlay.evaluate(pod).into_iter().map(fit).collect();
+    nodes.sort_by_key(|node| Reverse((node.feasible, node.score)));
+    let mut warnings = unchecked::warnings(view, &request.options.profiles, [pod].into_iter());
+    warnings.extend(draft.overlay.unknown(pod).map(|unknown| landing::unknown_reason(pod, unknown)));
+    Ok(Explanation { pod: pod.reference(), node: pod.node_name.clone(), eviction_status, reasons, nodes, warnings })
+}
+
+/// What the node's `preferAvoidPods` annotation says of the pod.
+fn avoidance(node: &Node, pod: &Pod) -> Option<Reason> {
+    let note = match node.avoided_pods() {
+        Err(error) => format!("cannot be read ({error})"),
+        Ok(entries) => {
+            let own = pod.controller()?;
+            let entry = entries.iter().find(|entry| {
+                entry.pod_signature.pod_controller.as_ref().is_some_and(|it| it.kind == own.kind && it.uid == own.uid)
+            })?;
+            format!(
+                "names this pod's controller ({})",
+                if entry.message.is_empty() { &entry.reason } else { &entry.message }
+            )
+        }
+    };
+    let message = format!("its preferAvoidPods annotation {note}; today's schedulers ignore it");
+    Some(Reason::new(Code::PreferAvoidPods, format_args!("Node {}", node.name()), message))
+}

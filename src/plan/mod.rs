@@ -1,0 +1,53 @@
+//! The draft that every intent writes to, and one module for each intent.
+
+mod accounts;
+mod draft;
+pub mod drain;
+mod explain;
+mod funnel;
+mod in_flight;
+mod landing;
+pub mod ordering;
+mod outcome;
+mod recheck;
+mod request;
+mod room;
+mod scale_down;
+mod shutdown;
+mod terms;
+mod unchecked;
+
+pub use draft::{Draft, Mark, Move};
+pub use drain::Drain;
+pub use explain::{Explanation, NodeFit, explain};
+pub use in_flight::{Held, InFlight};
+pub use landing::is_replaced;
+pub use outcome::*;
+pub use recheck::{Recheck, Rechecked};
+pub use request::*;
+pub use scale_down::ScaleDown;
+pub use shutdown::*;
+pub use terms::*;
+
+use crate::cluster::{Pod, View};
+
+/// Says which pods should go, in what order, and where they will land.
+pub fn plan(view: &View, request: &Request) -> Result<Plan, PlanError> {
+    let view = in_flight::expected_view(view, request);
+    let mut draft = Draft::new(&view, request);
+    let goal_met = match &request.intent {
+        Intent::Drain(drain) => drain.plan(&mut draft),
+        Intent::ScaleDown(scale_down) => scale_down.plan(&mut draft),
+    }?;
+    let plan = draft.finish(goal_met);
+    if request.cancel.is_cancelled() { Err(PlanError::Cancelled) } else { Ok(plan) }
+}
+
+impl Intent {
+    /// Nominates a planned pod again, on its stored terms and with the intent's own test of the gain.
+    fn evict_again<'v>(&self, draft: &mut Draft<'v>, pod: &'v Pod, terms: &Terms<'_, 'v>) -> Result<usize, Refusal> {
+        match self {
+            Self::Drain(_) | Self::ScaleDown(_) => draft.evict(pod, terms),
+        }
+    }
+}

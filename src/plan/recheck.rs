@@ -1,0 +1,62 @@
+//! Runs a planned move through the funnel again, on the cluster as it is now.
+
+use std::sync::Arc;
+
+use super::{Budgets, Draft, Eviction, InFlight, NodeStep, Refusal, Request, Rules, Terms, in_flight::expected_view};
+use crate::{cluster::View, guard::Limits};
+
+pub struct Recheck {
+    view: View,
+    request: Request,
+    node_steps: Vec<NodeStep>,
+}
+
+/// What has become of a planned move.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Rechecked {
+    /// It may start, with this destination.
+    Go(InFlight),
+    /// The pod is gone, terminating, or replaced under the same name.
+    Gone,
+    Refused(Refusal),
+}
+
+impl Recheck {
+    /// `request` is the plan's own, with the present time and ledger. The node steps count even if the view does
+    /// not show them yet.
+    pub fn new(view: &View, request: &Request, node_steps: &[NodeStep]) -> Self {
+        Self { view: expected_view(view, request), request: request.clone(), node_steps: node_steps.to_vec() }
+    }
+
+    pub fn check(&self, eviction: &Eviction) -> Rechecked {
+        let Some(pod) = self.view.same_pod(&eviction.pod).filter(|pod| !pod.is_deleted()) else {
+            return Rechecked::Gone;
+        };
+        let mut draft = Draft::new(&self.view, &self.request);
+        // The plan as a whole kept to its limits.
+        draft.limits = Limits::default();
+        for step in &self.node_steps {
+            if let Some(node) = self.view.nodes().id(&step.node) {
+                draft.change_node(node, step.change.clone());
+            }
+        }
+        // Only a violation that the approver saw may go ahead.
+        let is_strict = eviction.rules.budgets == Budgets::Violable && !eviction.violates_budget;
+        let rules = if is_strict { Rules { budgets: Budgets::Together, ..eviction.rules } } else { eviction.rules };
+        let terms = Terms { action: eviction.action, ..Terms::new(&eviction.cause, rules) };
+        match self.request.intent.evict_again(&mut draft, pod, &terms) {
+            Ok(index) => {
+                let destination = draft.moves()[index].eviction.destination.clone();
+                Rechecked::Go(InFlight { pod: Arc::new(pod.clone()), destination })
+            }
+            Err(refusal) => Rechecked::Refused(refusal),
+        }
+    }
+
+    /// Counts a move that has just been claimed against those that are checked next.
+    pub fn start(&mut self, flight: InFlight) {
+        flight.terminate(&mut self.view, self.request.now);
+        flight.expect(&mut self.view);
+        self.request.in_flight.push(flight);
+    }
+}
