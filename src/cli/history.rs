@@ -1,0 +1,116 @@
+//! `rehome history`
+
+use jiff::Timestamp;
+
+use super::{Exit, Failure, backend::Backend, output::Output};
+use crate::{
+    api::{
+        Connection,
+        pb::{self, history_client::HistoryClient},
+        time,
+    },
+    client,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  rehome history list --intent drain --since 2027-01-01T00:00:00Z
+  rehome history show 01a2b3c4-0000-7000-8000-000000000000 --server localhost:50051 -o json
+
+Without --server, the local database is read.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct History {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    backend: Backend,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List plans, newest first
+    List(List),
+    /// Print one plan, whole
+    Show {
+        /// The plan's id
+        id: String,
+    },
+}
+
+#[derive(clap::Args)]
+struct List {
+    /// Only plans for this cluster
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// Only plans that this caller asked for
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    /// Only plans of this intent, such as drain or shutdown
+    #[arg(long)]
+    intent: Option<String>,
+    /// Only plans in this state: proposed, approved, running, succeeded, failed, cancelled or expired
+    #[arg(long, value_parser = state)]
+    state: Option<pb::PlanState>,
+    /// Only plans recorded at or after this time (RFC 3339)
+    #[arg(long, value_name = "TIME")]
+    since: Option<Timestamp>,
+    /// Only plans recorded before this time (RFC 3339)
+    #[arg(long, value_name = "TIME")]
+    until: Option<Timestamp>,
+    /// The most plans to list
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Go on from where an earlier list ended
+    #[arg(long, value_name = "TOKEN")]
+    page_token: Option<String>,
+}
+
+fn state(name: &str) -> Result<pb::PlanState, &'static str> {
+    pb::PlanState::from_str_name(&format!("PLAN_STATE_{}", name.to_uppercase())).ok_or("no such state")
+}
+
+impl List {
+    async fn fetch(self, connection: &Connection) -> Result<pb::ListPlansResponse, Failure> {
+        let mut request = pb::ListPlansRequest {
+            cluster: self.cluster.unwrap_or_default(),
+            caller: self.caller.unwrap_or_default(),
+            intent: self.intent.unwrap_or_default(),
+            state: self.state.unwrap_or_default().into(),
+            since: self.since.map(time::timestamp),
+            until: self.until.map(time::timestamp),
+            page_size: self.limit,
+            page_token: self.page_token.unwrap_or_default(),
+        };
+        let mut plans = Vec::new();
+        loop {
+            let page = client!(HistoryClient, connection).list_plans(request.clone()).await?.into_inner();
+            request.page_size = request.page_size.saturating_sub(page.plans.len() as u32);
+            plans.extend(page.plans);
+            if request.page_size == 0 || page.next_page_token.is_empty() {
+                return Ok(pb::ListPlansResponse { plans, next_page_token: page.next_page_token });
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+}
+
+/// A recorded plan in one piece: this client takes an answer of any size.
+pub async fn whole_plan(connection: &Connection, id: &str) -> Result<pb::GetPlanResponse, Failure> {
+    let request = pb::GetPlanRequest { id: id.into(), page_token: String::new(), max_response_bytes: u32::MAX };
+    Ok(client!(HistoryClient, connection).get_plan(request).await?.into_inner())
+}
+
+impl History {
+    pub async fn run(self) -> Result<Exit, Failure> {
+        let connection = self.backend.connect().await?;
+        match self.action {
+            Action::List(list) => self.output.print(&list.fetch(&connection).await?)?,
+            Action::Show { id } => self.output.print(&whole_plan(&connection, &id).await?)?,
+        }
+        Ok(Exit::Done)
+    }
+}

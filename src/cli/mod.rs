@@ -1,0 +1,49 @@
+//! The `rehome` command. Each subcommand is a file with its flags and a `run`.
+
+mod backend;
+mod failure;
+mod history;
+mod output;
+mod serve;
+mod tables;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use failure::{Exit, Failure};
+
+const EXAMPLES: &str = "\
+Examples:
+  rehome plan drain --node worker-1 --ignore-daemonsets
+  rehome plan scale-down --workload deployment/shop/web --replicas 2 --snapshot cluster.json
+  rehome explain --pod shop/web-0
+  rehome serve --database postgres://rehome@db/rehome
+
+Exit status: 0 done, 1 failed, 2 bad input, 3 the plan falls short of its goal.";
+
+/// Plans Kubernetes pod evictions by simulating them first.
+#[derive(Parser)]
+#[command(name = "rehome", version, after_help = EXAMPLES)]
+enum Command {
+    /// Read recorded plans
+    History(history::History),
+    /// Run the gRPC server
+    Serve(serve::Serve),
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::History(command) => block_on(command.run()),
+        Command::Serve(command) => block_on(command.run()),
+    };
+    ExitCode::from(outcome.unwrap_or_else(Failure::report) as u8)
+}
+
+/// Starts the async runtime, which planning from a file does without.
+fn block_on<T>(task: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(task);
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,158 @@
+//! Plans, as people read them: the verdict, then what blocks it, then what happens.
+
+use itertools::Itertools;
+
+use super::output::{Page, Readable};
+use crate::api::{pb, time};
+
+pub fn pod_name(pod: &Option<pb::PodRef>) -> String {
+    pod.as_ref().map(|pod| format!("{}/{}", pod.namespace, pod.name)).unwrap_or_default()
+}
+
+/// To the second, in UTC.
+pub fn time_text(time: Option<pbjson_types::Timestamp>) -> String {
+    time::read_timestamp("", time).ok().flatten().map(|time| format!("{time:.0}")).unwrap_or_default()
+}
+
+/// `PLAN_STATE_RUNNING`, less `PLAN_STATE_`, is `running`.
+pub fn enum_text(name: &str, prefix: &str) -> String {
+    name.trim_start_matches(prefix).to_lowercase().replace('_', " ")
+}
+
+fn heading(page: &mut Page, id: &str, summary: Option<&pb::Summary>) {
+    let age = summary.and_then(|summary| summary.view_age);
+    page.lines(itertools::chain!(
+        summary.map(|summary| summary.headline.clone()),
+        (!id.is_empty()).then(|| format!("Plan {id}")),
+        age.map(|age| format!("The view of the cluster was {} s old.", age.seconds)),
+    ));
+}
+
+fn warnings(page: &mut Page, warnings: &[pb::Reason]) {
+    page.lines(warnings.iter().map(|warning| format!("Warning: {}", warning.message)));
+}
+
+/// A row for each reason. Only a pod's first row names it.
+fn staying(page: &mut Page, plan: &pb::Plan, blocking: bool) {
+    let rows = plan.skipped.iter().filter(|skipped| skipped.blocking == blocking).flat_map(|skipped| {
+        skipped.reasons.iter().enumerate().map(move |(at, reason)| {
+            let first = |text: String| if at == 0 { text } else { String::new() };
+            let waiting = match (blocking, reason.waiting_helps) {
+                (false, _) => "",
+                (true, true) => "may help",
+                (true, false) => "won't help",
+            };
+            [first(pod_name(&skipped.pod)), first(skipped.node.clone()), waiting.into(), reason.message.clone()]
+        })
+    });
+    page.table([if blocking { "BLOCKED" } else { "STAYS" }, "NODE", "WAITING", "WHY"], rows);
+}
+
+impl Readable for pb::Plan {
+    fn write(&self, page: &mut Page) {
+        heading(page, &self.id, self.summary.as_ref());
+        staying(page, self, true);
+        let evictions = self.evictions.iter().sorted_by_key(|eviction| (eviction.wave, eviction.id)).map(|eviction| {
+            [
+                eviction.wave.to_string(),
+                eviction.id.to_string(),
+                pod_name(&eviction.pod),
+                eviction.node.clone(),
+                eviction.destination.clone(),
+                after_text(&eviction.after),
+                time_text(eviction.not_before),
+                eviction.cause.clone(),
+            ]
+        });
+        page.table(["WAVE", "ID", "POD", "FROM", "TO", "AFTER", "NOT BEFORE", "WHY"], evictions);
+        page.table(["PLACED", "NODE"], self.placements.iter().map(|place| [pod_name(&place.pod), place.node.clone()]));
+        staying(page, self, false);
+        warnings(page, &self.warnings);
+    }
+}
+
+/// A pod that leaves last waits for dozens, which would widen the whole column.
+fn after_text(ids: &[u32]) -> String {
+    match ids {
+        [first, second, rest @ ..] if rest.len() > 2 => format!("{first},{second} and {} more", rest.len()),
+        _ => ids.iter().join(","),
+    }
+}
+
+impl Readable for pb::Shutdown {
+    fn write(&self, page: &mut Page) {
+        heading(page, &self.id, self.summary.as_ref());
+        let rows = self.bands.iter().flat_map(|band| {
+            let pods = band.pods.iter().map(|pod| (pod_name(&pod.pod), format!("{}s", pod.grace_period_seconds)));
+            pods.pad_using(1, |_| ("(none)".into(), String::new())).enumerate().map(|(at, (pod, grace))| {
+                let first = |text: String| if at == 0 { text } else { String::new() };
+                let (start, length) = (format!("{}s", band.start_offset_seconds), format!("{}s", band.seconds));
+                [first(band.priority.to_string()), first(start), first(length), pod, grace]
+            })
+        });
+        page.table(["PRIORITY", "STARTS BY", "LASTS UP TO", "POD", "GRACE"], rows);
+        warnings(page, &self.warnings);
+    }
+}
+
+impl Readable for pb::PlanEvictionsResponse {
+    fn write(&self, page: &mut Page) {
+        self.plan.iter().for_each(|plan| plan.write(page));
+    }
+}
+
+impl Readable for pb::ShutdownPlanResponse {
+    fn write(&self, page: &mut Page) {
+        self.plan.iter().for_each(|plan| plan.write(page));
+    }
+}
+
+impl Readable for pb::ExplainPodResponse {
+    fn write(&self, page: &mut Page) {
+        let place = if self.node.is_empty() { "is on no node".into() } else { format!("runs on {}", self.node) };
+        let status = u16::try_from(self.eviction_status).ok().and_then(|code| http::StatusCode::from_u16(code).ok());
+        let status = status.map(|status| format!(" The Eviction API would answer {status}.")).unwrap_or_default();
+        page.lines([format!("{} {place}.{status}", pod_name(&self.pod))]);
+        page.lines(self.reasons.iter().map(|reason| format!("Stays: {}", reason.message)));
+        let nodes = self.nodes.iter().map(|node| {
+            let (fits, score) = if node.feasible { ("yes", node.score.to_string()) } else { ("no", String::new()) };
+            [node.name.clone(), fits.into(), score, node.reasons.iter().map(|reason| &reason.message).join("; ")]
+        });
+        page.table(["NODE", "FITS", "SCORE", "WHY"], nodes);
+        warnings(page, &self.warnings);
+    }
+}
+
+fn records<'a>(page: &mut Page, records: impl IntoIterator<Item = &'a pb::PlanRecord>) {
+    let rows = records.into_iter().map(|record| {
+        [
+            record.id.clone(),
+            time_text(record.create_time),
+            record.cluster.clone(),
+            record.caller.clone(),
+            record.intent.replace('_', "-"),
+            enum_text(record.state().as_str_name(), "PLAN_STATE_"),
+            record.summary.as_ref().map(|summary| summary.headline.clone()).unwrap_or_default(),
+        ]
+    });
+    page.table(["ID", "CREATED", "CLUSTER", "CALLER", "INTENT", "STATE", "VERDICT"], rows);
+}
+
+impl Readable for pb::ListPlansResponse {
+    fn write(&self, page: &mut Page) {
+        records(page, &self.plans);
+        page.lines(self.plans.is_empty().then_some("No plans."));
+        let token = &self.next_page_token;
+        page.lines((!token.is_empty()).then(|| format!("For older plans, add --page-token {token}")));
+    }
+}
+
+impl Readable for pb::GetPlanResponse {
+    fn write(&self, page: &mut Page) {
+        // The plan's own heading gives the id and the verdict.
+        let record = self.record.clone().map(|record| pb::PlanRecord { id: String::new(), summary: None, ..record });
+        records(page, &record);
+        self.plan.iter().for_each(|plan| plan.write(page));
+        self.shutdown.iter().for_each(|plan| plan.write(page));
+    }
+}

@@ -1,0 +1,151 @@
+//! The database: SQLite for one process, Postgres for many. Every query is written once, for both.
+//!
+//! Portable SQL numbers its arguments (`$1`), and its columns are 64-bit integers, text and bytes.
+
+mod batch;
+mod location;
+mod plan_list;
+mod plans;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sqlx::{
+    Any, AnyConnection, AnyPool, ConnectOptions, Connection, Executor, Transaction,
+    any::{AnyConnectOptions, AnyPoolOptions},
+    migrate::MigrateError,
+};
+use tonic::Status;
+
+pub use location::Location;
+pub use plan_list::PlanFilter;
+pub use plans::{NewPlan, StoredPlan, first_id_at, insert_plans, new_plan_id, pack, unpack};
+
+/// How long a call waits for a connection before it fails.
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// Trying again may help.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    /// The database holds what this release cannot read. Trying again does not help.
+    #[error("the database holds a damaged record: {0}")]
+    Damaged(String),
+    #[error("the database was written by a newer release of Rehome (schema {0}); it has been left as it is")]
+    Newer(i64),
+    #[error("the database's schema could not be brought up to date: {0}")]
+    Migration(MigrateError),
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        match error {
+            sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) => Self::Damaged(error.to_string()),
+            sqlx::Error::PoolTimedOut => Self::Unavailable(format!("no connection within {ACQUIRE_TIMEOUT:?}")),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl From<prost::DecodeError> for StoreError {
+    fn from(error: prost::DecodeError) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+impl From<StoreError> for Status {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unavailable(_) => Self::unavailable(error.to_string()),
+            StoreError::Damaged(_) => Self::data_loss(error.to_string()),
+            StoreError::Newer(_) | StoreError::Migration(_) => Self::internal(error.to_string()),
+        }
+    }
+}
+
+/// A handle on the database, cheap to clone.
+#[derive(Clone)]
+pub struct Store {
+    pool: AnyPool,
+    postgres: bool,
+    writer: batch::Writer,
+}
+
+impl Store {
+    /// Connects, and brings the schema up to date.
+    pub async fn open(location: &Location) -> Result<Self, StoreError> {
+        sqlx::any::install_default_drivers();
+        let postgres = matches!(location, Location::Postgres(_));
+        let url = location.prepare().map_err(|error| StoreError::Unavailable(format!("{location}: {error}")))?;
+        let options = url.parse::<AnyConnectOptions>()?.disable_statement_logging();
+        migrate(&options, postgres).await?;
+        let settings = if postgres {
+            // A replica that vanishes in a transaction must not hold its locks for ever.
+            "SET idle_in_transaction_session_timeout = '30s'"
+        } else {
+            "PRAGMA busy_timeout = 20000; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864"
+        };
+        let pool = AnyPoolOptions::new()
+            .max_connections(if postgres { 16 } else { 8 })
+            .acquire_timeout(ACQUIRE_TIMEOUT)
+            .test_before_acquire(false)
+            // Only a connection that has lain idle is worth the round trip of a test.
+            .before_acquire(|connection, about| {
+                Box::pin(async move {
+                    if about.idle_for > Duration::from_secs(1) {
+                        connection.ping().await?;
+                    }
+                    Ok(true)
+                })
+            })
+            .after_connect(move |connection, _| Box::pin(async move { connection.execute(settings).await.map(drop) }))
+            .connect_lazy_with(options);
+        Ok(Self { writer: batch::Writer::start(pool.clone()), pool, postgres })
+    }
+
+    pub fn pool(&self) -> &AnyPool {
+        &self.pool
+    }
+
+    /// Starts a transaction that will write.
+    pub async fn begin(&self) -> Result<Transaction<'static, Any>, StoreError> {
+        // SQLite does not wait for the lock when a reader turns writer, so it is taken at the start.
+        Ok(self.pool.begin_with(if self.postgres { "BEGIN" } else { "BEGIN IMMEDIATE" }).await?)
+    }
+
+    /// An SQL expression for the database's clock, in milliseconds since 1970.
+    pub fn now_millis_sql(&self) -> &'static str {
+        if self.postgres {
+            "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
+        } else {
+            "CAST(unixepoch('subsec') * 1000 AS INTEGER)"
+        }
+    }
+
+    /// The database's clock, which every replica shares.
+    pub async fn now(&self, connection: &mut AnyConnection) -> Result<Timestamp, StoreError> {
+        let query = sqlx::AssertSqlSafe(format!("SELECT {}", self.now_millis_sql()));
+        let millis = sqlx::query_scalar(query).fetch_one(connection).await?;
+        Timestamp::from_millisecond(millis).map_err(|error| StoreError::Damaged(error.to_string()))
+    }
+
+    /// Waits for the connections to close, which leaves a SQLite database as one file.
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+}
+
+async fn migrate(options: &AnyConnectOptions, postgres: bool) -> Result<(), StoreError> {
+    let migrator = if postgres { sqlx::migrate!("migrations/postgres") } else { sqlx::migrate!("migrations/sqlite") };
+    // Outside the pool, so that a refusal is reported as itself and not as a timeout.
+    let mut connection = options.connect().await?;
+    migrator.run_direct(None, &mut connection, false).await.map_err(|error| match error {
+        MigrateError::VersionMissing(version) => StoreError::Newer(version),
+        other => StoreError::Migration(other),
+    })?;
+    if !postgres {
+        connection.execute("PRAGMA journal_mode = WAL").await?;
+    }
+    Ok(connection.close().await?)
+}
