@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -57,8 +58,19 @@ fn describe(fault: Fault, text: &str) -> InputError {
 }
 
 fn from_yaml(text: &str) -> Result<Vec<Change>, InputError> {
+    let pieces = yaml::pieces(text);
+    let read = |piece| yaml::documents_of_piece(piece).and_then(from_documents).ok();
+    let apart: Option<Vec<_>> = (pieces.len() > 1).then(|| pieces.par_iter().map(read).collect()).flatten();
+    match apart.map(|parts| parts.into_iter().flatten().collect::<Vec<_>>()) {
+        Some(changes) if changes.len() <= MAX_OBJECTS => Ok(changes),
+        // Only the whole text has the right line numbers and all the anchors.
+        _ => from_documents(yaml::documents(text)?),
+    }
+}
+
+fn from_documents(documents: Vec<String>) -> Result<Vec<Change>, InputError> {
     let mut changes = Vec::new();
-    for document in yaml::documents(text)? {
+    for document in documents {
         json::changes(&document, &mut changes).map_err(|fault| match fault {
             Fault::Content(error) => error,
             Fault::Syntax { cause, .. } => InputError(cause),

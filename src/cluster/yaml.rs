@@ -1,8 +1,15 @@
 //! Turns YAML into JSON, as kubectl does before it reads an object.
 
+use itertools::Itertools;
+use memchr::memmem;
 use serde::{Deserialize, Deserializer};
 
 use super::{InputError, MAX_OBJECTS};
+
+/// About how much text one core reads at a time.
+const PIECE: usize = 1 << 18;
+/// The most text around a list's items that is worth repeating in each piece.
+const LONGEST_FRAME: usize = 1 << 10;
 
 struct Json(String);
 
@@ -29,9 +36,47 @@ fn options(text: &str) -> serde_saphyr::Options {
     options
 }
 
-/// The JSON text of each document that is not empty.
-pub fn documents(text: &str) -> Result<Vec<String>, InputError> {
-    let documents: Vec<Json> = serde_saphyr::from_multiple_with_options(text, options(text))
+fn convert(text: &str, options: serde_saphyr::Options) -> Result<Vec<String>, InputError> {
+    let documents: Vec<Json> = serde_saphyr::from_multiple_with_options(text, options)
         .map_err(|error| InputError::new(format!("not valid YAML: {error}")))?;
     Ok(documents.into_iter().map(|Json(text)| text).filter(|text| text != "null").collect())
+}
+
+/// The JSON text of each document that is not empty.
+pub fn documents(text: &str) -> Result<Vec<String>, InputError> {
+    convert(text, options(text))
+}
+
+/// As [`documents`], for one of the [`pieces`]. An anchor is an error: it could be meant for another piece, and the
+/// limit on what aliases expand to must hold for the text as a whole.
+pub fn documents_of_piece(piece: &[&str; 3]) -> Result<Vec<String>, InputError> {
+    let text = piece.concat();
+    let mut options = options(&text);
+    options.budget.iter_mut().for_each(|budget| budget.max_anchors = 0);
+    convert(&text, options)
+}
+
+/// Cuts long text into parts that can be read apart: runs of documents, or shorter copies of a list as kubectl
+/// prints it. Each is a head, a body and a tail.
+pub fn pieces(text: &str) -> Vec<[&str; 3]> {
+    let ((start, end), opener) = list_items(text).map_or(((0, text.len()), "\n---"), |span| (span, "\n- "));
+    let next = |at: &usize| {
+        let from = (*at < end).then_some(end.min(at + PIECE))?;
+        Some(memmem::find(&text.as_bytes()[from..end], opener.as_bytes()).map_or(end, |offset| from + offset + 1))
+    };
+    let cuts = std::iter::successors(Some(start), next).tuple_windows();
+    cuts.map(|(from, to)| [&text[..start], &text[from..to], &text[end..]]).collect()
+}
+
+/// Where the items are, if the text is one list whose items are not indented.
+fn list_items(text: &str) -> Option<(usize, usize)> {
+    let mut lines = text.split_inclusive('\n');
+    let mut start = 0;
+    lines.find(|line| {
+        start += line.len();
+        line.trim_end() == "items:" || start > LONGEST_FRAME
+    })?;
+    let items = lines.take_while(|line| line.starts_with([' ', '#', '\r', '\n']) || line.starts_with("- "));
+    let end = start + items.map(str::len).sum::<usize>();
+    (text[start..].starts_with("- ") && start + text.len() - end <= LONGEST_FRAME).then_some((start, end))
 }

@@ -2,5 +2,8 @@
 
 mod drain_promises;
 mod drain_reports;
+mod guards;
+mod input;
+mod library;
 mod recorded;
 mod support;
