@@ -50,6 +50,7 @@ pub enum Code {
     GangMember,
     OptedOut,
     NodeOptedOut,
+    Protected,
     // Pods that there is no need to evict.
     DaemonSet,
     MirrorPod,
@@ -79,6 +80,7 @@ pub enum Code {
     ShutdownDisabled,
     CountOwnedElsewhere,
     ScaleDownWaits,
+    SettingIgnored,
 }
 
 /// How many other pods a refusal also holds for, from fewest to most.

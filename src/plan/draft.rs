@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Eviction, NodeChange, NodeStep, Placement, Plan, Request, Skipped,
+    Eviction, Measure, NodeChange, NodeStep, Placement, Plan, Request, Skipped,
     accounts::{Accounts, Spending},
 };
 use crate::{
@@ -37,6 +37,7 @@ pub struct Draft<'v> {
     pub overlay: Overlay<'v>,
     /// The request's limits. An intent that has its own may tighten them.
     pub limits: Limits,
+    pub(super) measures: Vec<Measure>,
     pub(super) moves: Vec<Move<'v>>,
     pub(super) moved: foldhash::HashMap<usize, usize>,
     pub(super) accounts: Accounts<'v>,
@@ -54,6 +55,7 @@ impl<'v> Draft<'v> {
             request,
             overlay: Overlay::new(view, &request.options.profiles),
             limits: request.options.limits,
+            measures: Vec::new(),
             moves: Vec::new(),
             moved: foldhash::HashMap::default(),
             accounts: Accounts::default(),
@@ -151,6 +153,7 @@ impl<'v> Draft<'v> {
         Plan {
             goal_met: goal_met && !skipped.first().is_some_and(|first| first.blocking),
             evictions,
+            measures: self.measures,
             skipped,
             placements: self.placements,
             node_steps: self.node_steps,

@@ -9,6 +9,7 @@ mod in_flight;
 mod landing;
 pub mod ordering;
 mod outcome;
+pub mod rebalance;
 mod recheck;
 mod request;
 mod room;
@@ -23,6 +24,7 @@ pub use explain::{Explanation, NodeFit, explain};
 pub use in_flight::{Held, InFlight};
 pub use landing::is_replaced;
 pub use outcome::*;
+pub use rebalance::Rebalance;
 pub use recheck::{Recheck, Rechecked};
 pub use request::*;
 pub use scale_down::ScaleDown;
@@ -37,6 +39,7 @@ pub fn plan(view: &View, request: &Request) -> Result<Plan, PlanError> {
     let mut draft = Draft::new(&view, request);
     let goal_met = match &request.intent {
         Intent::Drain(drain) => drain.plan(&mut draft),
+        Intent::Rebalance(rebalance) => rebalance.plan(&mut draft),
         Intent::ScaleDown(scale_down) => scale_down.plan(&mut draft),
     }?;
     let plan = draft.finish(goal_met);
@@ -45,9 +48,10 @@ pub fn plan(view: &View, request: &Request) -> Result<Plan, PlanError> {
 
 impl Intent {
     /// Nominates a planned pod again, on its stored terms and with the intent's own test of the gain.
-    fn evict_again<'v>(&self, draft: &mut Draft<'v>, pod: &'v Pod, terms: &Terms<'_, 'v>) -> Result<usize, Refusal> {
+    fn evict_again<'v>(&'v self, draft: &mut Draft<'v>, pod: &'v Pod, terms: &Terms<'_, 'v>) -> Result<usize, Refusal> {
         match self {
             Self::Drain(_) | Self::ScaleDown(_) => draft.evict(pod, terms),
+            Self::Rebalance(rebalance) => rebalance.evict_again(draft, pod, terms.cause),
         }
     }
 }

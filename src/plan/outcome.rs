@@ -20,6 +20,17 @@ pub struct Plan {
     /// These come before every eviction.
     pub node_steps: Vec<NodeStep>,
     pub warnings: Vec<Reason>,
+    pub measures: Vec<Measure>,
+}
+
+/// A count of what one strategy is against, as it is and as the plan should leave it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Measure {
+    pub profile: Str,
+    pub strategy: Str,
+    pub name: Str,
+    pub before: i64,
+    pub after: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::sync::{
 
 use jiff::Timestamp;
 
-use super::{Drain, Held, InFlight, ScaleDown};
+use super::{Drain, Held, InFlight, Rebalance, ScaleDown};
 use crate::{
     cluster::{Kind, NodeId, Pod, View},
     guard::{Allowances, Hold, Limits},
@@ -40,6 +40,7 @@ impl Request {
 #[derive(Clone)]
 pub enum Intent {
     Drain(Drain),
+    Rebalance(Rebalance),
     ScaleDown(ScaleDown),
 }
 

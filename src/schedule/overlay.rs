@@ -142,7 +142,8 @@ impl<'v> Overlay<'v> {
         self.traffic.get(&node).map_or(&[], |traffic| &traffic.arrivals)
     }
 
-    pub(super) fn departures(&self, node: NodeId) -> &[&'v Pod] {
+    /// The pods that were taken off a node, in the order in which they left.
+    pub fn departures(&self, node: NodeId) -> &[&'v Pod] {
         self.traffic.get(&node).map_or(&[], |traffic| &traffic.departures)
     }
 
