@@ -10,7 +10,8 @@ CREATE TABLE plans (
     digest     BYTEA NOT NULL,            -- of the request, if it has a request_id
     summary    BYTEA NOT NULL,            -- rehome.v1.Summary
     body       BYTEA NOT NULL,            -- rehome.v1.GetPlanResponse, zstd
-    objects    BYTEA NOT NULL             -- the request's objects, trimmed; JSON, zstd
+    objects    BYTEA NOT NULL,            -- the request's objects, trimmed; JSON, zstd
+    steps      BYTEA NOT NULL             -- what an agent would do; JSON, zstd; empty without a cluster
 );
 ALTER TABLE plans ALTER body SET STORAGE EXTERNAL, ALTER objects SET STORAGE EXTERNAL;
 

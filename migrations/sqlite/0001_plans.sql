@@ -10,7 +10,8 @@ CREATE TABLE plans (
     digest     BLOB NOT NULL,
     summary    BLOB NOT NULL,
     body       BLOB NOT NULL,
-    objects    BLOB NOT NULL
+    objects    BLOB NOT NULL,
+    steps      BLOB NOT NULL
 ) STRICT;
 
 CREATE UNIQUE INDEX plans_by_request_id ON plans (caller, request_id) WHERE request_id IS NOT NULL;

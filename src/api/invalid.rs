@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use tonic::Status;
 
+use crate::plan::PlanError;
+
 /// A request that cannot be answered as it stands. The message names the field, the object and the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -23,6 +25,21 @@ impl From<Invalid> for Status {
             message.push('…');
         }
         Self::invalid_argument(message)
+    }
+}
+
+impl From<Invalid> for PlanError {
+    fn from(Invalid(message): Invalid) -> Self {
+        Self::Invalid(message)
+    }
+}
+
+impl From<PlanError> for Status {
+    fn from(error: PlanError) -> Self {
+        match error {
+            PlanError::Invalid(message) => Invalid(message).into(),
+            PlanError::Cancelled => Self::cancelled(error.to_string()),
+        }
     }
 }
 

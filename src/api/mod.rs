@@ -1,14 +1,22 @@
 //! The gRPC API: its generated types, their conversion to and from the core, and the client's connection.
 
 mod client;
+mod explain;
+mod intent;
 mod invalid;
-pub mod page;
+mod outcome;
+mod page;
+mod question;
 mod raw_struct;
+mod request;
+mod shutdown;
 pub mod time;
 pub mod trace;
 
 pub use client::{ConnectOptions, Connection, is_loopback};
 pub use invalid::{Invalid, Within, check_name};
+pub use outcome::counted;
+pub use question::{Input, Question, Steps, World};
 pub use raw_struct::RawStruct;
 
 /// The messages, clients and services of `rehome.v1`.

@@ -1,4 +1,6 @@
-//! Cuts answers to the size that a client takes, and joins the pieces again.
+//! Cuts answers to the size that a client takes.
+
+use std::mem::take;
 
 use prost::Message;
 
@@ -47,8 +49,9 @@ impl pb::Plan {
     pub fn keep_page(&mut self, token: &str, max_bytes: u32, used: usize) -> Result<String, Invalid> {
         let start = if token.is_empty() { Ok(0) } else { token.parse::<u32>() };
         let start = start.map_err(|_| Invalid::field("page_token", "is not one that this plan gave"))? as usize;
-        let Self { id, summary, evictions, skipped, placements, node_steps, warnings } = std::mem::take(self);
-        *self = Self { id, summary, ..Self::default() };
+        let (evictions, skipped, warnings) =
+            (take(&mut self.evictions), take(&mut self.skipped), take(&mut self.warnings));
+        let (placements, node_steps) = (take(&mut self.placements), take(&mut self.node_steps));
         let mut cutter = Cutter::new(start, max_bytes, used + self.encoded_len());
         let (blockers, others) = skipped.into_iter().partition(|skipped| skipped.blocking);
         self.skipped = cutter.cut(blockers);
@@ -61,23 +64,12 @@ impl pb::Plan {
         let more = cutter.omitted > 0 && !self.id.is_empty();
         Ok(if more { (start + cutter.taken).to_string() } else { String::new() })
     }
-
-    /// Adds the next page.
-    pub fn append_page(&mut self, page: Self) {
-        let Self { id: _, summary, evictions, skipped, placements, node_steps, warnings } = page;
-        self.summary = summary;
-        self.evictions.extend(evictions);
-        self.skipped.extend(skipped);
-        self.placements.extend(placements);
-        self.node_steps.extend(node_steps);
-        self.warnings.extend(warnings);
-    }
 }
 
 impl pb::ExplainPodResponse {
     /// Drops the worst nodes until the answer fits.
     pub fn fit(&mut self, max_bytes: u32) {
-        let nodes = std::mem::take(&mut self.nodes);
+        let nodes = take(&mut self.nodes);
         let mut cutter = Cutter::new(0, max_bytes, self.encoded_len());
         self.nodes = cutter.cut(nodes);
         self.omitted_nodes = cutter.omitted as u32;
@@ -117,7 +109,10 @@ mod tests {
                 token = page.keep_page(&token, max_bytes, 0).unwrap();
                 let answer = pb::PlanEvictionsResponse { plan: Some(page.clone()), next_page_token: token.clone() };
                 prop_assert!(answer.encoded_len() <= max_bytes as usize);
-                joined.append_page(page);
+                joined.summary = page.summary;
+                joined.evictions.extend(page.evictions);
+                joined.skipped.extend(page.skipped);
+                joined.warnings.extend(page.warnings);
                 if token.is_empty() {
                     break;
                 }

@@ -5,7 +5,11 @@ use std::io::{self, Write};
 use tonic::{Code, Status};
 
 use super::output::printable;
-use crate::{api::Invalid, store::StoreError};
+use crate::{
+    api::{Invalid, pb},
+    plan::PlanError,
+    store::StoreError,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -13,6 +17,16 @@ pub enum Exit {
     Failed = 1,
     BadInput = 2,
     FallsShort = 3,
+}
+
+impl Exit {
+    pub fn of(summary: Option<&pb::Summary>) -> Self {
+        if summary.is_some_and(|summary| summary.verdict() == pb::Verdict::GoalMet) {
+            Self::Done
+        } else {
+            Self::FallsShort
+        }
+    }
 }
 
 /// Any error converts to one, so commands use `?`. Its type decides the exit status.
@@ -41,7 +55,7 @@ impl Failure {
     pub fn report(self) -> Exit {
         let (exit, message) = match self.0.downcast_ref::<Status>() {
             Some(status) => explain(status),
-            None if self.0.is::<Invalid>() => (Exit::BadInput, format!("{:#}", self.0)),
+            None if self.0.is::<Invalid>() || self.0.is::<PlanError>() => (Exit::BadInput, format!("{:#}", self.0)),
             None if self.0.is::<StoreError>() => (Exit::Failed, format!("--database: {:#}", self.0)),
             None => (Exit::Failed, format!("{:#}", self.0)),
         };

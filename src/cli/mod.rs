@@ -1,10 +1,15 @@
 //! The `rehome` command. Each subcommand is a file with its flags and a `run`.
 
 mod backend;
+mod explain;
 mod failure;
 mod history;
+mod kubeconfig;
 mod output;
+mod plan;
 mod serve;
+mod shutdown;
+mod source;
 mod tables;
 
 use std::process::ExitCode;
@@ -24,7 +29,15 @@ Exit status: 0 done, 1 failed, 2 bad input, 3 the plan falls short of its goal."
 /// Plans Kubernetes pod evictions by simulating them first.
 #[derive(Parser)]
 #[command(name = "rehome", version, after_help = EXAMPLES)]
+#[allow(clippy::large_enum_variant, reason = "there is one, for a moment")]
 enum Command {
+    /// Say which pods should go, in what order, and where they will land
+    #[command(subcommand)]
+    Plan(plan::Plan),
+    /// Say how a node's pods stop when it shuts down
+    Shutdown(shutdown::Shutdown),
+    /// Say whether a pod may be evicted now, why not, and where it could run
+    Explain(explain::Explain),
     /// Read recorded plans
     History(history::History),
     /// Run the gRPC server
@@ -34,6 +47,9 @@ enum Command {
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Plan(command) => command.run(),
+        Command::Shutdown(command) => command.run(),
+        Command::Explain(command) => command.run(),
         Command::History(command) => block_on(command.run()),
         Command::Serve(command) => block_on(command.run()),
     };

@@ -52,6 +52,8 @@ impl Readable for pb::Plan {
     fn write(&self, page: &mut Page) {
         heading(page, &self.id, self.summary.as_ref());
         staying(page, self, true);
+        node_steps(page, &self.node_steps);
+        let is_drain = self.evictions.iter().all(|eviction| eviction.cause == "Drain");
         let evictions = self.evictions.iter().sorted_by_key(|eviction| (eviction.wave, eviction.id)).map(|eviction| {
             [
                 eviction.wave.to_string(),
@@ -61,14 +63,39 @@ impl Readable for pb::Plan {
                 eviction.destination.clone(),
                 after_text(&eviction.after),
                 time_text(eviction.not_before),
-                eviction.cause.clone(),
+                if is_drain { String::new() } else { eviction.cause.clone() },
+                notes(eviction),
             ]
         });
-        page.table(["WAVE", "ID", "POD", "FROM", "TO", "AFTER", "NOT BEFORE", "WHY"], evictions);
+        page.table(["WAVE", "ID", "POD", "FROM", "TO", "AFTER", "NOT BEFORE", "CAUSE", "NOTES"], evictions);
         page.table(["PLACED", "NODE"], self.placements.iter().map(|place| [pod_name(&place.pod), place.node.clone()]));
         staying(page, self, false);
         warnings(page, &self.warnings);
     }
+}
+
+fn node_steps(page: &mut Page, steps: &[pb::NodeStep]) {
+    let by_change = steps.iter().filter_map(|step| Some((step.change.as_ref()?, &step.node))).chunk_by(|it| it.0);
+    page.lines(by_change.into_iter().map(|(change, steps)| {
+        let nodes = steps.map(|(_, node)| node).join(", ");
+        match change {
+            pb::node_step::Change::Cordon(_) => format!("First cordon {nodes}."),
+            pb::node_step::Change::Taint(taint) => format!("First taint {nodes} with {taint}."),
+        }
+    }));
+}
+
+fn notes(eviction: &pb::Eviction) -> String {
+    let flags = [
+        (eviction.downtime, "downtime"),
+        (eviction.violates_budget, "breaks a budget"),
+        (eviction.action() == pb::Action::HandOff, "its operator moves it"),
+        (eviction.action() == pb::Action::Delete, "deleted"),
+        (!eviction.replaced && eviction.action() != pb::Action::ByKubernetes, "not replaced"),
+        (!eviction.detail.is_empty(), eviction.detail.as_str()),
+    ];
+    let unverified = eviction.unverified.as_ref().map(|reason| format!("unverified: {}", reason.message));
+    flags.into_iter().filter_map(|(holds, note)| holds.then_some(note)).chain(unverified.as_deref()).join("; ")
 }
 
 /// A pod that leaves last waits for dozens, which would widen the whole column.

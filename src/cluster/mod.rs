@@ -42,7 +42,7 @@ pub use owners::Workload;
 pub use pod::*;
 pub use pod_spec::*;
 pub use quantity::Quantity;
-pub use read::{InputError, MAX_OBJECTS, read, read_document, read_documents, read_value, write};
+pub use read::{InputError, MAX_OBJECTS, decode, read, read_document, read_documents, read_value, write};
 pub use resources::{Load, ResourceList, Resources};
 pub use selector::*;
 pub(crate) use slim::or_default;

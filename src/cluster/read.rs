@@ -35,7 +35,8 @@ impl InputError {
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, InputError> {
+/// UTF-8, or the UTF-16 that a byte-order mark announces.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, InputError> {
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
         let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count() + 1;

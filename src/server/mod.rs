@@ -2,17 +2,19 @@
 
 mod caller;
 mod history;
+mod planner;
 mod routes;
 mod serve;
 mod telemetry;
 mod workers;
+mod world;
 
 use tokio_util::sync::CancellationToken;
 
 pub use caller::{Caller, Grant, Role};
 pub use serve::{Settings, in_process, serve};
 pub use telemetry::{LogOptions, Telemetry};
-pub use workers::{Abandoned, work};
+pub use workers::work;
 
 use crate::store::Store;
 

@@ -20,6 +20,7 @@ pub(super) fn routes(app: &App, max_message_bytes: usize) -> axum::Router {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     Routes::default()
+        .add_service(service!(pb::planner_server::PlannerServer<App>))
         .add_service(service!(pb::history_server::HistoryServer<App>))
         .add_service(reflection().build_v1().expect("the descriptors were compiled in"))
         .add_service(reflection().build_v1alpha().expect("the descriptors were compiled in"))

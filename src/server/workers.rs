@@ -3,30 +3,24 @@
 //! Every job has a thread of its own and there is no queue, so the kernel shares the cores among them and a short job
 //! never waits for a long one to end. The gate bounds the number of calls, and so of threads.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
-
 use tonic::Status;
 
-/// Set when nobody waits for the job any more.
-pub type Abandoned = Arc<AtomicBool>;
+use crate::plan::Cancel;
 
-struct AbandonOnDrop(Abandoned);
+struct CancelOnDrop(Cancel);
 
-impl Drop for AbandonOnDrop {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.0.cancel();
     }
 }
 
 /// Runs a job. Dropping the future, as a hang-up or a deadline does, tells the job to stop.
 pub async fn work<T: Send + 'static>(
-    job: impl FnOnce(Abandoned) -> Result<T, Status> + Send + 'static,
+    job: impl FnOnce(Cancel) -> Result<T, Status> + Send + 'static,
 ) -> Result<T, Status> {
-    let waiting = AbandonOnDrop(Abandoned::default());
-    let (abandoned, span) = (waiting.0.clone(), tracing::Span::current());
-    let outcome = tokio::task::spawn_blocking(move || span.in_scope(|| job(abandoned))).await;
+    let waiting = CancelOnDrop(Cancel::default());
+    let (cancel, span) = (waiting.0.clone(), tracing::Span::current());
+    let outcome = tokio::task::spawn_blocking(move || span.in_scope(|| job(cancel))).await;
     outcome.unwrap_or_else(|fault| Err(Status::internal(format!("a fault in Rehome; please report it: {fault}"))))
 }

@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row, any::AnyRow};
 use uuid::Uuid;
 
 use super::{Store, StoreError};
-use crate::api::{pb, time};
+use crate::api::{Steps, pb, time};
 
 pub(super) const RECORD_COLUMNS: &str = "id, cluster, caller, intent, state, revision, summary";
 
@@ -41,16 +41,19 @@ pub struct NewPlan {
     pub retry: Option<(String, Vec<u8>)>,
     body: Arc<[u8]>,
     objects: Arc<[u8]>,
+    steps: Arc<[u8]>,
 }
 
 impl NewPlan {
     /// `body` holds the request and the answer. `objects` is what the request carried, trimmed, as JSON.
-    pub fn new(record: pb::PlanRecord, body: &pb::GetPlanResponse, objects: &[u8]) -> Self {
-        Self { record, retry: None, body: pack(&body.encode_to_vec()).into(), objects: pack(objects).into() }
+    pub fn new(record: pb::PlanRecord, body: &pb::GetPlanResponse, objects: &[u8], steps: Option<&Steps>) -> Self {
+        let steps = steps.map(|steps| pack(&serde_json::to_vec(steps).expect("steps have only string keys")));
+        let (body, objects) = (pack(&body.encode_to_vec()).into(), pack(objects).into());
+        Self { record, retry: None, body, objects, steps: steps.unwrap_or_default().into() }
     }
 
     pub(super) fn size(&self) -> usize {
-        self.body.len() + self.objects.len()
+        self.body.len() + self.objects.len() + self.steps.len()
     }
 }
 
@@ -91,8 +94,8 @@ pub(super) fn record(row: &AnyRow) -> Result<pb::PlanRecord, StoreError> {
 
 /// Inserts plans in one statement. Says of each whether it went in; it does not if its `request_id` is taken.
 pub async fn insert_plans(connection: &mut AnyConnection, plans: &[NewPlan]) -> Result<Vec<bool>, StoreError> {
-    const COLUMNS: usize = 11;
-    let mut sql = format!("INSERT INTO plans ({RECORD_COLUMNS}, request_id, digest, body, objects) VALUES ");
+    const COLUMNS: usize = 12;
+    let mut sql = format!("INSERT INTO plans ({RECORD_COLUMNS}, request_id, digest, body, objects, steps) VALUES ");
     for at in 0..plans.len() * COLUMNS {
         let before = if at == 0 {
             "("
@@ -106,7 +109,7 @@ pub async fn insert_plans(connection: &mut AnyConnection, plans: &[NewPlan]) -> 
     let may_clash = plans.iter().any(|plan| plan.retry.is_some());
     sql += if may_clash { ") ON CONFLICT DO NOTHING RETURNING id" } else { ")" };
     let mut query = sqlx::query_scalar::<_, String>(AssertSqlSafe(sql));
-    for NewPlan { record, retry, body, objects } in plans {
+    for NewPlan { record, retry, body, objects, steps } in plans {
         query = query
             .bind(&record.id)
             .bind(&record.cluster)
@@ -118,7 +121,8 @@ pub async fn insert_plans(connection: &mut AnyConnection, plans: &[NewPlan]) -> 
             .bind(retry.as_ref().map(|(id, _)| id.clone()))
             .bind(retry.as_ref().map(|(_, digest)| digest.clone()).unwrap_or_default())
             .bind(&**body)
-            .bind(&**objects);
+            .bind(&**objects)
+            .bind(&**steps);
     }
     let inserted = query.fetch_all(connection).await?;
     Ok(plans.iter().map(|plan| !may_clash || inserted.contains(&plan.record.id)).collect())
@@ -145,5 +149,12 @@ impl Store {
     /// The objects that a plan's request carried, for [`unpack`].
     pub async fn plan_objects(&self, id: &str) -> Result<Option<Vec<u8>>, StoreError> {
         Ok(sqlx::query_scalar("SELECT objects FROM plans WHERE id = $1").bind(id).fetch_optional(&self.pool).await?)
+    }
+
+    /// What an agent would do. `None` for a plan that names no cluster.
+    pub async fn plan_steps(&self, id: &str) -> Result<Option<Steps>, StoreError> {
+        let query = sqlx::query_scalar::<_, Vec<u8>>("SELECT steps FROM plans WHERE id = $1").bind(id);
+        let Some(packed) = query.fetch_optional(&self.pool).await?.filter(|it| !it.is_empty()) else { return Ok(None) };
+        serde_json::from_slice(&unpack(&packed)?).map_err(|error| StoreError::Damaged(error.to_string()))
     }
 }

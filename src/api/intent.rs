@@ -1,0 +1,53 @@
+//! Each intent, from its message to the core.
+
+use super::{
+    Invalid, Within,
+    pb::{self, plan_evictions_request::Intent as Asked},
+};
+use crate::{
+    cluster::{Selector, Str, Workload},
+    plan::{Drain, Intent, ScaleDown},
+};
+
+pub(super) fn read(intent: Option<&Asked>) -> Result<Intent, Invalid> {
+    let names = <Asked as strum::VariantNames>::VARIANTS;
+    match intent.ok_or_else(|| Invalid(format!("the request needs an intent: one of {}", names.join(", "))))? {
+        Asked::Drain(asked) => drain(asked).map(Intent::Drain),
+        Asked::ScaleDown(asked) => scale_down(asked).map(Intent::ScaleDown),
+    }
+}
+
+/// A blank one is none, so that it cannot come to mean "all".
+pub(super) fn selector(field: &str, text: &str) -> Result<Option<Selector>, Invalid> {
+    (!text.trim().is_empty()).then(|| text.parse().within(field)).transpose()
+}
+
+/// Splits "namespace/name".
+pub(super) fn pod_name<'t>(field: &str, text: &'t str) -> Result<(&'t str, &'t str), Invalid> {
+    let parts = text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
+    parts.ok_or_else(|| Invalid::field(field, format!("expected NAMESPACE/NAME but found {text:?}")))
+}
+
+fn drain(asked: &pb::Drain) -> Result<Drain, Invalid> {
+    Ok(Drain {
+        nodes: asked.nodes.iter().map(Str::new).collect(),
+        selector: selector("drain.selector", &asked.selector)?,
+        pod_selector: selector("drain.pod_selector", &asked.pod_selector)?,
+        partial: asked.partial,
+        disable_eviction: asked.disable_eviction,
+        grace_seconds: asked.grace_period_seconds.map(i64::from),
+        skip_wait_for_delete_seconds: asked.skip_wait_for_delete_timeout_seconds.into(),
+    })
+}
+
+fn scale_down(asked: &pb::ScaleDown) -> Result<ScaleDown, Invalid> {
+    let [kind, namespace, name] = asked.workload.split('/').collect::<Vec<_>>()[..] else {
+        let cause = format!("expected KIND/NAMESPACE/NAME but found {:?}", asked.workload);
+        return Err(Invalid::field("scale_down.workload", cause));
+    };
+    pb::ScaleDownOrder::try_from(asked.order).within("scale_down.order")?;
+    Ok(ScaleDown {
+        workload: Workload::new(kind, namespace, name),
+        replicas: asked.replicas.ok_or_else(|| Invalid::field("scale_down.replicas", "is required"))?,
+    })
+}

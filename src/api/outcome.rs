@@ -1,0 +1,167 @@
+//! Plans, from the core to their messages.
+
+use super::{World, pb, time};
+use crate::{
+    cluster::PodRef,
+    guard::{Code, Reason},
+    plan::{Action, Eviction, NodeChange, NodeStep, Placement, Plan, Skipped},
+};
+
+pub(super) fn all<'a, T: 'a, M: From<&'a T>>(entries: impl IntoIterator<Item = &'a T>) -> Vec<M> {
+    entries.into_iter().map(M::from).collect()
+}
+
+/// Seconds have 32 bits in the API, where JSON would otherwise quote them.
+pub(super) fn seconds(count: i64) -> i32 {
+    count.clamp(i32::MIN.into(), i32::MAX.into()) as i32
+}
+
+/// "1 wave", or "2 waves".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl From<Code> for pb::ReasonCode {
+    fn from(code: Code) -> Self {
+        Self::from_str_name(&["REASON_CODE_", code.into()].concat()).unwrap_or_default()
+    }
+}
+
+impl From<&Reason> for pb::Reason {
+    fn from(reason: &Reason) -> Self {
+        let Reason { code, message, object, waiting_helps } = reason.clone();
+        Self { code: pb::ReasonCode::from(code).into(), message, object, waiting_helps }
+    }
+}
+
+impl From<&PodRef> for pb::PodRef {
+    fn from(PodRef { namespace, name, uid }: &PodRef) -> Self {
+        Self { namespace: namespace.as_str().into(), name: name.as_str().into(), uid: uid.as_str().into() }
+    }
+}
+
+impl From<Action> for pb::Action {
+    fn from(action: Action) -> Self {
+        match action {
+            Action::Evict => Self::Evict,
+            Action::Delete => Self::Delete,
+            Action::HandOff => Self::HandOff,
+            Action::ByKubernetes => Self::ByKubernetes,
+        }
+    }
+}
+
+impl From<&Eviction> for pb::Eviction {
+    fn from(eviction: &Eviction) -> Self {
+        Self {
+            id: eviction.id,
+            pod: Some((&eviction.pod).into()),
+            node: eviction.node.as_str().into(),
+            destination: eviction.destination.as_deref().unwrap_or_default().into(),
+            wave: eviction.wave,
+            after: eviction.after.clone(),
+            not_before: eviction.not_before.map(time::timestamp),
+            cause: eviction.cause.as_str().into(),
+            detail: eviction.detail.clone(),
+            action: pb::Action::from(eviction.action).into(),
+            workload: eviction.workload.as_ref().map(ToString::to_string).unwrap_or_default(),
+            grace_period_seconds: eviction.grace_seconds.map(seconds),
+            replaced: eviction.replaced,
+            downtime: eviction.downtime,
+            unverified: eviction.unverified.as_ref().map(Into::into),
+            violates_budget: eviction.violates_budget,
+        }
+    }
+}
+
+impl From<&Skipped> for pb::Skipped {
+    fn from(Skipped { pod, node, blocking, reasons }: &Skipped) -> Self {
+        Self { pod: Some(pod.into()), node: node.as_str().into(), blocking: *blocking, reasons: all(reasons) }
+    }
+}
+
+impl From<&Placement> for pb::Placement {
+    fn from(Placement { pod, node }: &Placement) -> Self {
+        Self { pod: Some(pod.into()), node: node.as_str().into() }
+    }
+}
+
+impl From<&NodeStep> for pb::NodeStep {
+    fn from(NodeStep { node, change }: &NodeStep) -> Self {
+        let change = match change {
+            NodeChange::Cordon => pb::node_step::Change::Cordon(true),
+            NodeChange::Taint(taint) => pb::node_step::Change::Taint(taint.to_string()),
+        };
+        Self { node: node.as_str().into(), change: Some(change) }
+    }
+}
+
+impl pb::Summary {
+    /// With no counts yet. `facts` finishes the headline.
+    pub(super) fn new(goal_met: bool, facts: &str, world: &World) -> Self {
+        let (verdict, words) =
+            if goal_met { (pb::Verdict::GoalMet, "Goal met") } else { (pb::Verdict::FallsShort, "Falls short") };
+        Self {
+            verdict: verdict.into(),
+            headline: format!("{words}: {facts}."),
+            now: Some(time::timestamp(world.now)),
+            view_age: world.view_age.map(time::duration),
+            ..Self::default()
+        }
+    }
+
+    fn of(plan: &Plan, world: &World) -> Self {
+        let waves = plan.evictions.iter().map(|eviction| eviction.wave).max().unwrap_or(0);
+        let downtime = plan.evictions.iter().filter(|eviction| eviction.downtime).count();
+        let blockers: Vec<_> = plan.skipped.iter().filter(|skipped| skipped.blocking).collect();
+        let mut facts = match plan.evictions.len() {
+            0 => "no evictions".into(),
+            count => format!("{} in {}", counted(count, "eviction"), counted(waves as usize, "wave")),
+        };
+        if downtime > 0 {
+            facts += &format!(", {downtime} with downtime");
+        }
+        if !blockers.is_empty() {
+            let may_pass = blockers.iter().flat_map(|blocker| &blocker.reasons).all(|reason| reason.waiting_helps);
+            let outlook = if may_pass { "waiting may help" } else { "waiting is not enough" };
+            facts = format!("{} ({outlook}); {facts}", counted(blockers.len(), "blocker"));
+        }
+        Self {
+            evictions: plan.evictions.len() as u32,
+            waves,
+            blockers: blockers.len() as u32,
+            skipped: plan.skipped.len() as u32,
+            downtime: downtime as u32,
+            warnings: plan.warnings.len() as u32,
+            ..Self::new(plan.goal_met, &facts, world)
+        }
+    }
+}
+
+impl pb::Plan {
+    /// The whole plan, with no id.
+    pub fn of(plan: &Plan, world: &World) -> Self {
+        Self {
+            id: String::new(),
+            summary: Some(pb::Summary::of(plan, world)),
+            evictions: all(&plan.evictions),
+            skipped: all(&plan.skipped),
+            placements: all(&plan.placements),
+            node_steps: all(&plan.node_steps),
+            warnings: all(&plan.warnings),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    #[test]
+    fn every_code_is_in_the_api() {
+        let missing: Vec<_> = Code::iter().filter(|&code| pb::ReasonCode::Unspecified == code.into()).collect();
+        assert_eq!(missing, [], "add these to reason.proto");
+    }
+}

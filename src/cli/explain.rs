@@ -1,0 +1,45 @@
+//! `rehome explain`
+
+use super::{
+    Exit, Failure,
+    output::Output,
+    source::{SchedulerFlags, Source},
+};
+use crate::api::pb;
+
+const EXAMPLES: &str = "\
+Examples:
+  rehome explain --pod shop/web-0
+  rehome explain --pod shop/new --cluster prod --snapshot pending-pod.yaml --server localhost:50051";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Explain {
+    /// The pod, running or pending
+    #[arg(long, value_name = "NS/NAME")]
+    pod: String,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    scheduler: SchedulerFlags,
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Explain {
+    pub fn run(self) -> Result<Exit, Failure> {
+        let request = pb::ExplainPodRequest {
+            pod: self.pod,
+            scheduler: Some(self.scheduler.read()?),
+            max_response_bytes: u32::MAX,
+            ..Default::default()
+        };
+        let answer = self.source.ask(
+            request,
+            |answer| answer,
+            async |mut planner, request| planner.explain_pod(request).await,
+        )?;
+        self.output.print(&answer)?;
+        Ok(Exit::Done)
+    }
+}

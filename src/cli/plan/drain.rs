@@ -1,0 +1,74 @@
+//! `rehome plan drain`
+
+use clap::{Arg, ArgAction, ArgGroup};
+
+use super::{Failure, IntentFlags, allow::Allow};
+use crate::api::pb::{self, plan_evictions_request::Intent};
+
+const EXAMPLES: &str = "\
+Examples:
+  rehome plan drain --node worker-1
+  rehome plan drain --selector pool=old --delete-emptydir-data --placement advisory
+  rehome plan drain worker-1 worker-2 --snapshot cluster.json -o json";
+
+/// Lets a switch be written as kubectl also takes it: `--force=true`.
+fn with_optional_value(flag: Arg) -> Arg {
+    if !matches!(flag.get_action(), ArgAction::SetTrue) {
+        return flag;
+    }
+    let flag = flag.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
+    flag.default_value("false").default_missing_value("true").hide_default_value(true).hide_possible_values(true)
+}
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, mut_args = with_optional_value)]
+#[command(group = ArgGroup::new("nodes").args(["names", "node", "selector"]).required(true).multiple(true))]
+pub struct Drain {
+    /// The nodes to empty
+    #[arg(value_name = "NODE")]
+    names: Vec<String>,
+    /// A node to empty. Repeatable
+    #[arg(long, value_name = "NAME")]
+    node: Vec<String>,
+    /// Empty the nodes that have these labels
+    #[arg(long, short = 'l', value_name = "LABELS")]
+    selector: Option<String>,
+    /// Evict only the pods that have these labels
+    #[arg(long, value_name = "LABELS")]
+    pod_selector: Option<String>,
+    /// Evict what can go from a node even if another pod blocks it
+    #[arg(long)]
+    partial: bool,
+    /// Accepted as in kubectl. The pods of DaemonSets always stay, and never block
+    #[arg(long)]
+    ignore_daemonsets: bool,
+    /// Delete pods instead of evicting them. Disruption budgets still order the plan
+    #[arg(long)]
+    disable_eviction: bool,
+    /// The time that each pod gets to stop. If negative, its own grace period
+    #[arg(long, value_name = "SECONDS", default_value_t = -1, allow_negative_numbers = true)]
+    grace_period: i32,
+    /// Do not wait for a pod whose deletion is more than this overdue. 0 always waits
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    skip_wait_for_delete_timeout: u32,
+    #[command(flatten)]
+    allow: Allow,
+}
+
+impl IntentFlags for Drain {
+    fn fill(self, request: &mut pb::PlanEvictionsRequest) -> Result<(), Failure> {
+        // As `kubectl get nodes -o name` prints them.
+        let plain = |name: &String| name.strip_prefix("node/").unwrap_or(name).to_owned();
+        request.allow = Some(self.allow.into());
+        request.intent = Some(Intent::Drain(pb::Drain {
+            nodes: self.names.iter().chain(&self.node).map(plain).collect(),
+            selector: self.selector.unwrap_or_default(),
+            pod_selector: self.pod_selector.unwrap_or_default(),
+            partial: self.partial,
+            disable_eviction: self.disable_eviction,
+            grace_period_seconds: self.grace_period.try_into().ok(),
+            skip_wait_for_delete_timeout_seconds: self.skip_wait_for_delete_timeout,
+        }));
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! `rehome plan`. An intent is a file with its flags, and a line in [`Plan`].
+
+mod allow;
+mod drain;
+mod scale_down;
+
+use super::{
+    Exit, Failure,
+    output::Output,
+    source::{Recording, SchedulerFlags, Source},
+};
+use crate::api::pb;
+
+#[derive(clap::Subcommand)]
+pub enum Plan {
+    /// Empty some nodes
+    Drain(Planning<drain::Drain>),
+    /// Shrink a workload
+    ScaleDown(Planning<scale_down::ScaleDown>),
+}
+
+impl Plan {
+    pub fn run(self) -> Result<Exit, Failure> {
+        match self {
+            Self::Drain(command) => command.run(),
+            Self::ScaleDown(command) => command.run(),
+        }
+    }
+}
+
+/// The flags of one intent.
+pub trait IntentFlags: clap::Args {
+    /// Sets the request's intent, and whatever else the flags decide.
+    fn fill(self, request: &mut pb::PlanEvictionsRequest) -> Result<(), Failure>;
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Placement {
+    /// A pod stays unless an existing node can host its replacement
+    Required,
+    /// An autoscaler adds nodes, so a pod goes if a new node could host its replacement
+    Advisory,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+struct Limits {
+    /// The most evictions in the plan
+    #[arg(long, value_name = "N")]
+    max_evictions: Option<u32>,
+    /// The most evictions from each node
+    #[arg(long, value_name = "N")]
+    max_per_node: Option<u32>,
+    /// The most evictions in each namespace
+    #[arg(long, value_name = "N")]
+    max_per_namespace: Option<u32>,
+    /// The most evictions of each workload
+    #[arg(long, value_name = "N")]
+    max_per_workload: Option<u32>,
+}
+
+/// An intent's flags, and those that all intents share.
+#[derive(clap::Args)]
+pub struct Planning<I: IntentFlags> {
+    /// Whether a pod that will be replaced needs a destination
+    #[arg(long, value_name = "MODE", default_value = "required", display_order = 100)]
+    placement: Placement,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    intent: I,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    scheduler: SchedulerFlags,
+    #[command(flatten)]
+    recording: Recording,
+    #[command(flatten)]
+    source: Source,
+}
+
+impl<I: IntentFlags> Planning<I> {
+    fn run(self) -> Result<Exit, Failure> {
+        let mut request = pb::PlanEvictionsRequest {
+            limits: Some(pb::Limits {
+                total: self.limits.max_evictions,
+                per_node: self.limits.max_per_node,
+                per_namespace: self.limits.max_per_namespace,
+                per_workload: self.limits.max_per_workload,
+            }),
+            scheduler: Some(self.scheduler.read()?),
+            dry_run: self.recording.dry_run(),
+            request_id: self.recording.request_id(),
+            max_response_bytes: u32::MAX,
+            ..Default::default()
+        };
+        request.set_placement(match self.placement {
+            Placement::Required => pb::PlacementMode::Required,
+            Placement::Advisory => pb::PlacementMode::Advisory,
+        });
+        self.intent.fill(&mut request)?;
+        let answer = self.source.ask(
+            request,
+            |(plan, _)| pb::PlanEvictionsResponse { plan: Some(plan), next_page_token: String::new() },
+            async |mut planner, request| planner.plan_evictions(request).await,
+        )?;
+        self.output.print(&answer)?;
+        Ok(Exit::of(answer.plan.as_ref().and_then(|plan| plan.summary.as_ref())))
+    }
+}

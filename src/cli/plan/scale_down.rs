@@ -1,0 +1,40 @@
+//! `rehome plan scale-down`
+
+use super::{Failure, IntentFlags};
+use crate::api::pb::{self, plan_evictions_request::Intent};
+
+const EXAMPLES: &str = "\
+Examples:
+  rehome plan scale-down --workload deployment/shop/web --replicas 2
+  rehome plan scale-down --workload sts/shop/db --replicas 1 --snapshot cluster.json";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Order {
+    /// As the workload's controller would, if left to itself
+    Controller,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct ScaleDown {
+    /// A Deployment, ReplicaSet or StatefulSet
+    #[arg(long, value_name = "KIND/NS/NAME")]
+    workload: String,
+    /// The number of replicas to keep
+    #[arg(long, value_name = "N")]
+    replicas: u32,
+    /// How to choose the pods that go
+    #[arg(long, default_value = "controller")]
+    order: Order,
+}
+
+impl IntentFlags for ScaleDown {
+    fn fill(self, request: &mut pb::PlanEvictionsRequest) -> Result<(), Failure> {
+        let order = match self.order {
+            Order::Controller => pb::ScaleDownOrder::Controller,
+        };
+        let intent = pb::ScaleDown { workload: self.workload, replicas: Some(self.replicas), order: order.into() };
+        request.intent = Some(Intent::ScaleDown(intent));
+        Ok(())
+    }
+}
