@@ -20,7 +20,7 @@ pub enum Format {
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Output {
     /// How to print the answer
-    #[arg(short, long = "output", value_name = "FORMAT", default_value = "table", global = true)]
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "table", global = true)]
     pub format: Format,
 }
 
