@@ -41,7 +41,8 @@ impl Strategy for LeaveLabelledNodes {
     }
 
     fn weigh<'v>(&self, scene: &mut Scene<'_, 'v>, step: Move<'v>) -> Outcome {
-        self.complaint(scene, step.pod, step.to).map_or(Outcome::Helps, |_| Outcome::Harms("that node is labelled".into()))
+        self.complaint(scene, step.pod, step.to)
+            .map_or(Outcome::Helps, |_| Outcome::Harms("that node is labelled".into()))
     }
 }
 

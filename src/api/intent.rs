@@ -6,13 +6,14 @@ use super::{
 };
 use crate::{
     cluster::{Selector, Str, Workload},
-    plan::{Drain, Intent, ScaleDown},
+    plan::{Drain, Intent, Rebalance, ScaleDown, rebalance::Policy},
 };
 
-pub(super) fn read(intent: Option<&Asked>) -> Result<Intent, Invalid> {
+pub(super) fn read(intent: Option<&Asked>, approve: bool) -> Result<Intent, Invalid> {
     let names = <Asked as strum::VariantNames>::VARIANTS;
     match intent.ok_or_else(|| Invalid(format!("the request needs an intent: one of {}", names.join(", "))))? {
         Asked::Drain(asked) => drain(asked).map(Intent::Drain),
+        Asked::Rebalance(asked) => rebalance(asked, approve).map(Intent::Rebalance),
         Asked::ScaleDown(asked) => scale_down(asked).map(Intent::ScaleDown),
     }
 }
@@ -38,6 +39,11 @@ fn drain(asked: &pb::Drain) -> Result<Drain, Invalid> {
         grace_seconds: asked.grace_period_seconds.map(i64::from),
         skip_wait_for_delete_seconds: asked.skip_wait_for_delete_timeout_seconds.into(),
     })
+}
+
+fn rebalance(asked: &pb::Rebalance, approve: bool) -> Result<Rebalance, Invalid> {
+    let policy = Policy::read(asked.policy.as_bytes()).within("rebalance.policy")?;
+    Ok(Rebalance { policy, steer: asked.steer.unwrap_or(approve) })
 }
 
 fn scale_down(asked: &pb::ScaleDown) -> Result<ScaleDown, Invalid> {

@@ -4,7 +4,7 @@ use super::{World, pb, time};
 use crate::{
     cluster::PodRef,
     guard::{Code, Reason},
-    plan::{Action, Eviction, NodeChange, NodeStep, Placement, Plan, Skipped},
+    plan::{Action, Eviction, Measure, NodeChange, NodeStep, Placement, Plan, Skipped},
 };
 
 pub(super) fn all<'a, T: 'a, M: From<&'a T>>(entries: impl IntoIterator<Item = &'a T>) -> Vec<M> {
@@ -86,6 +86,13 @@ impl From<&Placement> for pb::Placement {
     }
 }
 
+impl From<&Measure> for pb::Measure {
+    fn from(Measure { profile, strategy, name, before, after }: &Measure) -> Self {
+        let [before, after] = [before, after].map(|count| i32::try_from(*count).unwrap_or(i32::MAX));
+        Self { profile: profile.to_string(), strategy: strategy.to_string(), name: name.to_string(), before, after }
+    }
+}
+
 impl From<&NodeStep> for pb::NodeStep {
     fn from(NodeStep { node, change }: &NodeStep) -> Self {
         let change = match change {
@@ -149,6 +156,7 @@ impl pb::Plan {
             placements: all(&plan.placements),
             node_steps: all(&plan.node_steps),
             warnings: all(&plan.warnings),
+            measures: all(&plan.measures),
         }
     }
 }

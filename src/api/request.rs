@@ -70,7 +70,7 @@ impl pb::PlanEvictionsRequest {
             profiles: profiles(self.scheduler.as_ref())?,
             allow: self.allow.as_ref().map(Allowances::from).unwrap_or_default(),
         };
-        Ok(world.request(super::intent::read(self.intent.as_ref())?, options))
+        Ok(world.request(super::intent::read(self.intent.as_ref(), self.approve)?, options))
     }
 }
 

@@ -52,6 +52,7 @@ impl Readable for pb::Plan {
     fn write(&self, page: &mut Page) {
         heading(page, &self.id, self.summary.as_ref());
         staying(page, self, true);
+        measures(page, &self.measures);
         node_steps(page, &self.node_steps);
         let is_drain = self.evictions.iter().all(|eviction| eviction.cause == "Drain");
         let evictions = self.evictions.iter().sorted_by_key(|eviction| (eviction.wave, eviction.id)).map(|eviction| {
@@ -72,6 +73,14 @@ impl Readable for pb::Plan {
         staying(page, self, false);
         warnings(page, &self.warnings);
     }
+}
+
+fn measures(page: &mut Page, measures: &[pb::Measure]) {
+    let has_one_profile = measures.iter().map(|measure| &measure.profile).all_equal();
+    let rows = measures.iter().cloned().map(|pb::Measure { profile, strategy, name, before, after }| {
+        [if has_one_profile { String::new() } else { profile }, strategy, name, before.to_string(), after.to_string()]
+    });
+    page.table(["PROFILE", "STRATEGY", "MEASURE", "BEFORE", "AFTER"], rows);
 }
 
 fn node_steps(page: &mut Page, steps: &[pb::NodeStep]) {

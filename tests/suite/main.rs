@@ -5,5 +5,6 @@ mod drain_reports;
 mod guards;
 mod input;
 mod library;
+mod rebalance;
 mod recorded;
 mod support;

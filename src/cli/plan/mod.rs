@@ -2,6 +2,7 @@
 
 mod allow;
 mod drain;
+mod rebalance;
 mod scale_down;
 
 use super::{
@@ -15,6 +16,8 @@ use crate::api::pb;
 pub enum Plan {
     /// Empty some nodes
     Drain(Planning<drain::Drain>),
+    /// Run a descheduler policy
+    Rebalance(Planning<rebalance::Rebalance>),
     /// Shrink a workload
     ScaleDown(Planning<scale_down::ScaleDown>),
 }
@@ -23,6 +26,7 @@ impl Plan {
     pub fn run(self) -> Result<Exit, Failure> {
         match self {
             Self::Drain(command) => command.run(),
+            Self::Rebalance(command) => command.run(),
             Self::ScaleDown(command) => command.run(),
         }
     }

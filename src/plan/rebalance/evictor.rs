@@ -9,8 +9,8 @@ use super::{
     preference::PREFERS_TO_STAY,
 };
 use crate::{
-    cluster::{CRITICAL_PRIORITY, Kind, Phase, Pod, Selector, Str, View, Workload, parse_duration},
-    guard::{Code, Reason},
+    cluster::{CRITICAL_PRIORITY, Kind, Phase, Pod, Selector, Str, View, Volume, Workload, parse_duration},
+    guard::{Allowances, Code, Reason},
 };
 
 pub const NAME: &str = "DefaultEvictor";
@@ -206,7 +206,7 @@ impl Evictor {
     }
 
     /// Every protection that holds the pod.
-    pub fn protections(&self, view: &View, pod: &Pod, now: Timestamp) -> Vec<Reason> {
+    pub fn protections(&self, view: &View, pod: &Pod, allow: &Allowances, now: Timestamp) -> Vec<Reason> {
         let mut reasons = Vec::new();
         let mut hold = |applies: bool, code: Code, message: &str| {
             reasons.extend(applies.then(|| Reason::of_pod(code, pod, message)));
@@ -217,16 +217,23 @@ impl Evictor {
             return reasons;
         }
         let owners = &pod.metadata.owner_references;
+        let is_local = |volume: &Volume| {
+            (volume.empty_dir.is_some() || volume.host_path.is_some())
+                && !allow.disposable_volumes.contains(&volume.name)
+        };
         let is_debris = pod.phase() == Phase::Failed && !self.protects(Standard::FailedBarePods);
-        hold(owners.is_empty() && !is_debris, Code::NoController, "it has no owner, so nothing would bring it back");
+        hold(
+            owners.is_empty() && !is_debris && !allow.bare_pods,
+            Code::NoController,
+            "it has no owner, so nothing would bring it back",
+        );
         hold(
             self.protects(Standard::DaemonSetPods) && owners.iter().any(|owner| owner.kind == "DaemonSet"),
             Code::DaemonSet,
             "the policy protects DaemonSetPods",
         );
         hold(
-            self.protects(Standard::PodsWithLocalStorage)
-                && pod.volumes.iter().any(|volume| volume.empty_dir.is_some() || volume.host_path.is_some()),
+            self.protects(Standard::PodsWithLocalStorage) && !allow.local_data && pod.volumes.iter().any(is_local),
             Code::LocalData,
             "the policy protects PodsWithLocalStorage",
         );

@@ -12,7 +12,7 @@ mod strategy;
 
 pub use plugins::{Plugins, Stage};
 pub use policy::Policy;
-pub use round::Round;
+pub use round::{Attempt, Round};
 pub use scene::Scene;
 pub use strategy::{Filter, Move, Outcome, Strategy};
 
@@ -37,8 +37,8 @@ impl Rebalance {
     /// A rebalance does what it can, so no pod that stays blocks it.
     pub(super) fn plan<'v>(&'v self, draft: &mut Draft<'v>) -> Result<bool, PlanError> {
         let policy = &self.policy;
-        self.check(draft.view).map_err(|cause| PlanError::Invalid(format!("policy: {cause}")))?;
-        let mut survey = Survey::new(draft.view, policy, draft.request.now);
+        self.check(draft.view).map_err(|cause| PlanError::Invalid(format!("rebalance.policy: {cause}")))?;
+        let mut survey = Survey::new(draft.view, policy, draft.request);
         self.warnings(draft.view, &survey).into_iter().for_each(|warning| draft.warn(warning));
         if survey.nodes.count_ones(..) < 2 {
             let message = "the policy selects fewer than two ready nodes, so it does nothing";
@@ -51,11 +51,11 @@ impl Rebalance {
         if self.steer {
             self.taint_relieved_nodes(draft, &survey);
         }
-        for (position, pass) in policy.passes.iter().enumerate() {
+        for position in 0..policy.passes.len() {
             if draft.is_cancelled() {
                 return Err(PlanError::Cancelled);
             }
-            pass.strategy.run(&mut Round::new(draft, &mut survey, position));
+            Round::new(draft, &mut survey, position).run();
         }
         if draft.moves().is_empty() {
             draft.rollback(start);
@@ -82,7 +82,7 @@ impl Rebalance {
         pod: &'v Pod,
         cause: &str,
     ) -> Result<usize, Refusal> {
-        let mut survey = Survey::new(draft.view, &self.policy, draft.request.now);
+        let mut survey = Survey::new(draft.view, &self.policy, draft.request);
         let mut refusal = Refusal::from(Reason::of_pod(Code::NoGain, pod, format!("{cause} no longer wants it gone")));
         let node = draft.view.nodes().id(&pod.node_name).filter(|node| survey.nodes.contains(*node));
         let passes = self.policy.passes.iter().enumerate().filter(|(_, pass)| pass.name == cause);

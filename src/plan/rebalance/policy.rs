@@ -135,9 +135,7 @@ impl Policy {
     /// The same, for a policy that may name any of `plugins`.
     pub fn read_with(text: &[u8], plugins: &Plugins) -> Result<Self, InputError> {
         let document = unwrap(text).and_then(|value| decode("", value));
-        document
-            .and_then(|document| Self::new(document, plugins))
-            .map_err(|cause| InputError::new(format!("policy: {cause}")))
+        document.and_then(|document| Self::new(document, plugins)).map_err(InputError::new)
     }
 
     fn new(document: Document, plugins: &Plugins) -> Result<Self, String> {

@@ -1,5 +1,7 @@
 //! One strategy's turn at the draft: the policy's own checks, and then the funnel.
 
+use foldhash::HashMap;
+
 use super::{Move, Outcome, Scene, Stage, policy::Pass, scene::Survey};
 use crate::{
     cluster::{NodeId, Pod},
@@ -8,18 +10,34 @@ use crate::{
     schedule::Overlay,
 };
 
+/// What came of nominating a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    Goes,
+    /// It stays because of where its replacement would land, which later moves can change.
+    NoGain,
+    Stays,
+}
+
 /// What a [`Strategy`](super::Strategy) evicts through.
 pub struct Round<'a, 'v> {
     draft: &'a mut Draft<'v>,
     survey: &'a mut Survey<'v>,
     position: usize,
     pass: &'v Pass,
+    /// The latest for each pod, as a strategy may try one more than once.
+    refusals: HashMap<usize, (&'v Pod, Vec<Reason>)>,
 }
 
 impl<'a, 'v> Round<'a, 'v> {
     pub(super) fn new(draft: &'a mut Draft<'v>, survey: &'a mut Survey<'v>, position: usize) -> Self {
         let pass = &survey.policy.passes[position];
-        Self { draft, survey, position, pass }
+        Self { draft, survey, position, pass, refusals: HashMap::default() }
+    }
+
+    pub(super) fn run(mut self) {
+        self.pass.strategy.run(&mut self);
+        self.refusals.into_values().for_each(|(pod, reasons)| self.draft.skip(pod, false, reasons));
     }
 
     pub fn scene(&mut self) -> Scene<'_, 'v> {
@@ -38,9 +56,12 @@ impl<'a, 'v> Round<'a, 'v> {
     }
 
     /// Evicts the pod if the strategy has a complaint and nothing holds it. Otherwise the plan says what does.
-    pub fn evict(&mut self, pod: &'v Pod, node: NodeId) -> bool {
-        let Some(nominated) = self.nominate(pod, node) else { return false };
-        nominated.map_err(|refusal| self.draft.skip(pod, false, refusal.reasons)).is_ok()
+    pub fn evict(&mut self, pod: &'v Pod, node: NodeId) -> Attempt {
+        let Some(nominated) = self.nominate(pod, node) else { return Attempt::Stays };
+        let Err(Refusal { reasons }) = nominated else { return Attempt::Goes };
+        let attempt = if reasons.iter().all(|it| it.code == Code::NoGain) { Attempt::NoGain } else { Attempt::Stays };
+        self.refusals.insert(pod.id(), (pod, reasons));
+        attempt
     }
 
     /// Evicts all of these pods of one node, or none.
@@ -59,7 +80,7 @@ impl<'a, 'v> Round<'a, 'v> {
         let mut order = pods.to_vec();
         let Some(blocker) = blocker.or_else(|| {
             self.draft.hardest_first(&mut order);
-            order.iter().copied().find(|pod| !self.evict(pod, node))
+            order.iter().copied().find(|pod| self.evict(pod, node) != Attempt::Goes)
         }) else {
             return;
         };

@@ -9,7 +9,7 @@ use super::{Policy, policy::Pass, preference::Tier};
 use crate::{
     cluster::{NodeId, NodeIndex, NodeSet, Pod, View},
     guard::{Code, Reason},
-    plan::is_replaced,
+    plan::Request,
     schedule::Overlay,
 };
 
@@ -18,7 +18,7 @@ type Resident<'v> = (&'v Pod, NodeId);
 /// What the strategies of one plan share, and what each has worked out so far.
 pub(super) struct Survey<'v> {
     pub policy: &'v Policy,
-    pub now: Timestamp,
+    request: &'v Request,
     /// The ready nodes that the policy selects.
     pub nodes: NodeSet,
     /// Finished pods that the plan evicts, each with its move. The overlay knows only pods that take room.
@@ -34,11 +34,11 @@ struct Notes<'v> {
 }
 
 impl<'v> Survey<'v> {
-    pub fn new(view: &'v View, policy: &'v Policy, now: Timestamp) -> Self {
+    pub fn new(view: &'v View, policy: &'v Policy, request: &'v Request) -> Self {
         let mut nodes = view.nodes().selected(&policy.nodes);
         view.nodes().iter().filter(|(_, node)| !node.is_ready()).for_each(|(id, _)| nodes.remove(id));
         let notes = policy.passes.iter().map(|_| Notes::default()).collect();
-        Self { policy, now, nodes, cleared: HashMap::default(), residents: OnceCell::new(), notes }
+        Self { policy, request, nodes, cleared: HashMap::default(), residents: OnceCell::new(), notes }
     }
 
     pub fn scene<'a>(&'a self, overlay: &'a mut Overlay<'v>, pass: usize) -> Scene<'a, 'v> {
@@ -70,7 +70,7 @@ impl<'a, 'v> Scene<'a, 'v> {
     }
 
     pub fn now(&self) -> Timestamp {
-        self.survey.now
+        self.survey.request.now
     }
 
     /// Whole seconds since `then`. `None` if it is unknown or still to come.
@@ -99,7 +99,7 @@ impl<'a, 'v> Scene<'a, 'v> {
     /// What the profile's evictor and filters have against evicting the pod.
     pub fn protections(&mut self, pod: &'v Pod) -> Vec<Reason> {
         let profile = &self.pass.profile;
-        let mut reasons = profile.evictor.protections(self.view(), pod, self.now());
+        let mut reasons = profile.evictor.protections(self.view(), pod, &self.survey.request.options.allow, self.now());
         let objections = profile.filters.iter().filter_map(|filter| filter.objection(self, pod, None));
         reasons.extend(objections.map(|why| Reason::of_pod(Code::Protected, pod, why)));
         reasons
@@ -110,7 +110,7 @@ impl<'a, 'v> Scene<'a, 'v> {
         let (nodes, selected) = (self.nodes(), self.selected());
         let by_evictor = self.pass.profile.evictor.must_fit().map(|selector| nodes.selected(selector));
         let by_strategy = self.pass.strategy.needs_fit().then_some(selected);
-        if (by_evictor.is_none() && by_strategy.is_none()) || !is_replaced(self.view(), pod) {
+        if by_evictor.is_none() && by_strategy.is_none() {
             return None;
         }
         let message = self.overlay.trying(|overlay| {

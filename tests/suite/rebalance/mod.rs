@@ -20,7 +20,8 @@ const WORDS: &str = "rebalance --policy policy";
 /// A policy of one profile that enables these plugins, in this order.
 fn policy(plugins: &[(&str, Value)]) -> Value {
     let names = plugins.iter().map(|(name, _)| *name).filter(|name| *name != EVICTOR);
-    let (balance, deschedule): (Vec<_>, Vec<_>) = names.partition(|name| [LOW, HIGH, SPREAD, DUPLICATES].contains(name));
+    let (balance, deschedule): (Vec<_>, Vec<_>) =
+        names.partition(|name| [LOW, HIGH, SPREAD, DUPLICATES].contains(name));
     let configs: Vec<_> = plugins.iter().map(|(name, args)| json!({"name": name, "args": args})).collect();
     json!({"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", "profiles": [{
         "name": "main", "pluginConfig": configs,

@@ -15,7 +15,9 @@ fn two_zones() -> Cluster {
 
 fn fond_of_n1() -> Cluster {
     let cluster = Cluster::of(["n1", "n2"]).with(app("load", 2.0).pinned("n2"));
-    (0..8).fold(cluster, |cluster, index| cluster.with(app(&format!("app{index}"), 1.0).on(["n1"]).spec(preferring("n1"))))
+    (0..8).fold(cluster, |cluster, index| {
+        cluster.with(app(&format!("app{index}"), 1.0).on(["n1"]).spec(preferring("n1")))
+    })
 }
 
 #[test]
@@ -40,7 +42,11 @@ fn r2_a_pod_that_would_overload_its_destination_stays() {
     let cluster = Cluster::of(["n1", "n2"]).with(app("whale", 8.0).on(["n1"]));
     let plan = with_policy(&cluster, BALANCE).plan(&format!("{WORDS} --steer"));
     assert!(plan.evicted().is_empty() && entries(&plan.json["nodeSteps"]).is_empty());
-    assert!(balance(&cluster).why("whale-0").contains("NO_GAIN: its replacement would go to n2, and that node would be at 80%"));
+    assert!(
+        balance(&cluster)
+            .why("whale-0")
+            .contains("NO_GAIN: its replacement would go to n2, and that node would be at 80%")
+    );
 }
 
 #[test]

@@ -2,13 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::{DUPLICATES, EVICTOR, LOW, WORDS, cooling, one_day, packing, policy, preferring, rebalance, spreading, with_policy};
+use super::{
+    DUPLICATES, EVICTOR, LOW, WORDS, cooling, one_day, packing, policy, preferring, rebalance, spreading, with_policy,
+};
 use crate::support::{Cluster, HOST, Plan, ZONE, app, entries, node, number};
 
 /// `n1` with pinned load and one pod of each size and priority, and two empty nodes.
 fn hot_node(pinned: f64, pods: &[(&str, f64, i32)]) -> Cluster {
     let cluster = Cluster::of(["n1", "n2", "n3"]).with(app("load", pinned).pinned("n1"));
-    pods.iter().fold(cluster, |cluster, (name, cpus, priority)| cluster.with(app(name, *cpus).on(["n1"]).priority(*priority)))
+    pods.iter()
+        .fold(cluster, |cluster, (name, cpus, priority)| cluster.with(app(name, *cpus).on(["n1"]).priority(*priority)))
 }
 
 fn measure(plan: &Plan, name: &str) -> [i64; 2] {
@@ -38,7 +41,8 @@ fn cooling_evicts_no_pod_that_a_later_one_makes_needless() {
 
 #[test]
 fn cooling_takes_lower_qos_and_then_pods_that_do_not_ask_to_stay() {
-    let guaranteed = app("a", 1.0).on(["n1"]).container(json!({"resources": {"limits": {"cpu": "1", "memory": "1Gi"}}}));
+    let guaranteed =
+        app("a", 1.0).on(["n1"]).container(json!({"resources": {"limits": {"cpu": "1", "memory": "1Gi"}}}));
     let reluctant = app("b", 1.0).on(["n1"]).annotate("descheduler.alpha.kubernetes.io/prefer-no-eviction", "");
     let cluster = |pinned| hot_node(pinned, &[("c", 1.0, 0)]).with(guaranteed.clone()).with(reluctant.clone());
     assert_eq!(rebalance(&cluster(5.0), &[cooling()]).evicted(), ["c-0"]);
@@ -129,7 +133,9 @@ fn cooling_does_not_undo_an_earlier_strategy() {
     let twins = cluster.clone().with(app("api", 1.0).on(["n1", "n2"]));
     let steered = |cluster, plugins: &[_]| with_policy(cluster, policy(plugins)).plan(&format!("{WORDS} --steer"));
     assert_eq!(steered(&twins, &[cooling()]).evicted(), ["api-0"]);
-    assert!(steered(&twins, &[(DUPLICATES, json!({})), cooling()]).why("api-0").contains("RemoveDuplicates is against"));
+    assert!(
+        steered(&twins, &[(DUPLICATES, json!({})), cooling()]).why("api-0").contains("RemoveDuplicates is against")
+    );
 
     let fond = cluster.with(app("api", 1.0).on(["n1"]).spec(preferring("n1")));
     let affinity = json!({"nodeAffinityType": ["preferredDuringSchedulingIgnoredDuringExecution"]});
@@ -148,14 +154,16 @@ fn a_pod_stays_whose_replacement_would_meet_the_same_taint() {
 
 #[test]
 fn node_fit_wants_room_on_one_of_the_evictors_nodes() {
-    let cluster = Cluster::of(["n1", "n2"]).with(node("n3").cpus(0.5).label("pool", "new")).with(app("api", 1.0).on(["n1"]));
+    let cluster =
+        Cluster::of(["n1", "n2"]).with(node("n3").cpus(0.5).label("pool", "new")).with(app("api", 1.0).on(["n1"]));
     let plan = rebalance(&cluster, &[(EVICTOR, json!({"nodeFit": true, "nodeSelector": "pool=new"})), one_day()]);
     assert!(plan.why("api-0").contains("NO_DESTINATION: the other nodes that can take its replacement are outside"));
 }
 
 #[test]
 fn only_a_true_opt_in_lifts_a_protection() {
-    let bare = |name, value| app(name, 1.0).kind("Pod").on(["n1"]).annotate("descheduler.alpha.kubernetes.io/evict", value);
+    let bare =
+        |name, value| app(name, 1.0).kind("Pod").on(["n1"]).annotate("descheduler.alpha.kubernetes.io/evict", value);
     let plan = rebalance(&Cluster::of(["n1", "n2"]).with(bare("yes", "true")).with(bare("no", "false")), &[one_day()]);
     assert_eq!(plan.evicted(), ["yes-0"]);
     plan.reason("no-0", "NO_CONTROLLER");

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::{
     cluster::{NodeId, Pod},
-    plan::rebalance::{Scene, Strategy},
+    plan::rebalance::{Move, Outcome, Scene, Strategy},
 };
 
 #[derive(Debug, Deserialize)]
@@ -16,8 +16,11 @@ impl Strategy for AntiAffinity {
         let view = scene.view();
         pod.spec.affinity.pod_anti_affinity.required.iter().filter(|_| pod.is_active()).find_map(|term| {
             let topology = scene.nodes().topology(&term.topology_key);
-            let domain = topology.domain(node)?;
-            let is_near = |at: NodeId| topology.domain(at) == Some(domain) && scene.selected().contains(at);
+            // As in the descheduler, two pods on one node are together even if it lacks the label.
+            let domain = topology.domain(node);
+            let is_near = |at: NodeId| {
+                (at == node || (domain.is_some() && topology.domain(at) == domain)) && scene.selected().contains(at)
+            };
             let clashes = |other: &&Pod| {
                 scene.overlay.home(other).is_some_and(is_near)
                     && other.id() != pod.id()
@@ -28,5 +31,14 @@ impl Strategy for AntiAffinity {
             let rival = others.filter(clashes).min_by_key(|other| other.key())?;
             Some(format!("has anti-affinity to {rival}, in the same {}", term.topology_key))
         })
+    }
+
+    fn weigh<'v>(&self, scene: &mut Scene<'_, 'v>, Move { pod, to, .. }: Move<'v>) -> Outcome {
+        let is_rival = |term, other: &Pod| other.id() != pod.id() && scene.view().term_matches(pod, term, other);
+        let mut terms = pod.spec.affinity.pod_anti_affinity.required.iter();
+        if terms.any(|term| scene.overlay.pods_on(to).any(|other| is_rival(term, other))) {
+            return Outcome::Futile("it has anti-affinity to a pod there too");
+        }
+        Outcome::Helps
     }
 }

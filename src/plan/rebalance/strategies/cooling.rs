@@ -11,7 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::usage::{Gauge, Thresholds, percent};
 use crate::{
     cluster::{NodeId, Pod},
-    plan::rebalance::{Move, Outcome, Round, Scene, Strategy, arguments::require, preference::Tier},
+    plan::rebalance::{Attempt, Move, Outcome, Round, Scene, Strategy, arguments::require, preference::Tier},
 };
 
 pub const NO_PROMETHEUS: &str = "Rehome cannot read usage from Prometheus: use the source KubernetesMetrics";
@@ -136,7 +136,7 @@ impl Cooling {
             let (mark, mut taken, mut excess) = (round.mark(), Vec::new(), excess_now(&round.scene()));
             while let Some(position) = choose(&untried, &excess).filter(|_| taken.len() < most) {
                 let candidate = untried.remove(position);
-                if round.evict(candidate.pod, node) {
+                if round.evict(candidate.pod, node) == Attempt::Goes {
                     taken.push(candidate);
                     excess = excess_now(&round.scene());
                 }

@@ -1,5 +1,7 @@
 //! `RemoveDuplicates`: nodes that hold more than their share of one controller's pods.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 use itertools::Itertools;
 use serde::Deserialize;
@@ -7,8 +9,13 @@ use serde::Deserialize;
 use super::states::owner_kinds;
 use crate::{
     cluster::{NodeId, Pod, Str, Workload},
-    plan::rebalance::{Move, Outcome, Round, Scene, Strategy, preference::Tier},
+    plan::rebalance::{Attempt, Move, Outcome, Round, Scene, Strategy, preference::Tier},
 };
+
+/// How many workloads take turns. What the overlay knows of each is kept for only so many.
+const MOST_AT_ONCE: usize = 256;
+/// How often a pod is tried, as other moves change the node that the scheduler favours.
+const MOST_TRIES: u32 = 4;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -85,12 +92,24 @@ impl Strategy for Duplicates {
         }
     }
 
+    /// Workloads take turns. Twins that left together would all be sent to the node that is emptiest at that moment.
     fn run(&self, round: &mut Round) {
-        let view = round.scene().view();
-        for (model, node, _) in self.crowds(&mut round.scene()) {
-            let twins = view.pods_on(view.nodes().name(node)).filter(|other| are_twins(model, other));
-            for pod in twins.sorted_by_key(|pod| Tier::of(view, pod)) {
-                round.evict(pod, node);
+        let (view, crowds) = (round.scene().view(), self.crowds(&mut round.scene()));
+        let by_workload = crowds.chunk_by(|(pod, ..), (other, ..)| are_twins(pod, other)).map(|crowds| {
+            let pods = crowds.iter().flat_map(|(model, node, _)| {
+                let twins = view.pods_on(view.nodes().name(*node)).filter(|other| are_twins(model, other));
+                twins.map(|pod| (pod, *node, 1))
+            });
+            pods.sorted_by_key(|(pod, ..)| Tier::of(view, pod)).collect::<VecDeque<_>>()
+        });
+        for turns in &by_workload.chunks(MOST_AT_ONCE) {
+            let mut turns: VecDeque<_> = turns.collect();
+            while let Some(mut pods) = turns.pop_front() {
+                let Some((pod, node, tries)) = pods.pop_front() else { continue };
+                if round.evict(pod, node) == Attempt::NoGain && tries < MOST_TRIES && !turns.is_empty() {
+                    pods.push_back((pod, node, tries + 1));
+                }
+                turns.push_back(pods);
             }
         }
     }

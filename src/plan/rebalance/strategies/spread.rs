@@ -11,7 +11,7 @@ use crate::{
     cluster::{NodeId, Pod, SpreadConstraint, Topology, WhenUnsatisfiable},
     plan::{
         is_replaced,
-        rebalance::{Move, Outcome, Round, Scene, Strategy, preference::Tier},
+        rebalance::{Attempt, Move, Outcome, Round, Scene, Strategy, preference::Tier},
     },
 };
 
@@ -125,7 +125,7 @@ impl Spread {
             members.sort_by_cached_key(|(pod, node)| (counts.at(*node), Reverse((Tier::of(view, pod), pod.key()))));
             loop {
                 let Some((pod, node)) = members.pop_if(|(_, node)| counts.at(*node) > ceiling) else { return };
-                if round.evict(pod, node) {
+                if round.evict(pod, node) == Attempt::Goes {
                     awaited += usize::from(round.scene().overlay.copies(pod).is_empty() && is_replaced(view, pod));
                     break;
                 }
