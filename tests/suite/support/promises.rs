@@ -55,7 +55,8 @@ impl Cluster {
         for step in plan.evictions() {
             let (moving, node) = (pod_name(&step["pod"]), text(&step["destination"]));
             let pod = self.pod(&moving);
-            let waits_for_itself = pod["metadata"]["ownerReferences"][0]["kind"] == "StatefulSet";
+            let waits_for_itself =
+                pod["metadata"]["ownerReferences"][0]["kind"] == "StatefulSet" || step["node"] == node;
             let is_gone = |old: &str| order.precedes(old, &moving) || (old == moving && waits_for_itself);
             let mut crowd: Vec<Resident> = self.residents();
             crowd.retain(|(old, _)| !is_gone(&name(old)));
