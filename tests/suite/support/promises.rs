@@ -46,25 +46,41 @@ fn is_ready(pod: &Value) -> bool {
 impl Cluster {
     /// Somewhere to go: each replacement passes the filters at its destination.
     ///
-    /// Room must be there under the worst timing that the order allows: only the moves that it waits for have freed
-    /// theirs, and every move that does not wait for it has taken some. Affinity and spread are judged with the moves
+    /// Room must be there under the worst timing that the order allows: any moves that do not wait for it may have
+    /// taken some, and only the moves that it or those wait for have freed theirs.
+    /// Affinity and spread are judged with the moves
     /// made one by one, as listed.
     pub fn check_destinations(&self, plan: &Plan) {
         let order = Order::of(plan);
+        let waits_for_itself = |pod: &str| {
+            self.pod(pod)["metadata"]["ownerReferences"][0]["kind"] == "StatefulSet"
+                || plan.eviction(pod)["node"] == plan.destination(pod)
+        };
         let mut one_by_one = self.residents();
         for step in plan.evictions() {
             let (moving, node) = (pod_name(&step["pod"]), text(&step["destination"]));
             let pod = self.pod(&moving);
-            let waits_for_itself =
-                pod["metadata"]["ownerReferences"][0]["kind"] == "StatefulSet" || step["node"] == node;
-            let is_gone = |old: &str| order.precedes(old, &moving) || (old == moving && waits_for_itself);
-            let mut crowd: Vec<Resident> = self.residents();
-            crowd.retain(|(old, _)| !is_gone(&name(old)));
-            let rivals = plan.evicted().into_iter().filter(|other| *other != moving && !order.precedes(&moving, other));
-            crowd.extend(rivals.map(|other| (self.pod(&other), plan.destination(&other))));
+            let crowd = |arrived: &[String], started: &[&String]| {
+                let is_gone = |old: &str| {
+                    started.iter().any(|later| order.precedes(old, later) || (old == *later && waits_for_itself(old)))
+                };
+                let stayed = self.residents().into_iter().filter(|(old, _)| !is_gone(&name(old)));
+                stayed
+                    .chain(arrived.iter().map(|other| (self.pod(other), plan.destination(other))))
+                    .collect::<Vec<Resident>>()
+            };
+            let mut rivals = plan.evicted();
+            rivals.retain(|other| *other != moving && !order.precedes(&moving, other));
             one_by_one.retain(|(old, _)| name(old) != moving);
 
-            let obstacle = self.lack_of_room(pod, node, &crowd).or_else(|| {
+            // A rival that has arrived has also seen its own predecessors leave, so the worst case may have only some.
+            let lack = self.lack_of_room(pod, node, &crowd(&rivals, &[&moving])).and_then(|filter| {
+                rivals.retain(|other| filter == "anti-affinity" || plan.destination(other) == node);
+                rivals.iter().cloned().powerset().take(4096).find_map(|arrived| {
+                    self.lack_of_room(pod, node, &crowd(&arrived, &arrived.iter().chain([&moving]).collect_vec()))
+                })
+            });
+            let obstacle = lack.or_else(|| {
                 // Affinity counts the old pod while it terminates; spread does not.
                 let lingering = [&one_by_one[..], &[(pod, text(&step["node"]))]].concat();
                 let without = self.wrong_company(pod, node, &one_by_one);
