@@ -252,6 +252,12 @@ impl View {
         self.objects[kind as usize].values().map(Map::size).sum()
     }
 
+    /// Whether a namespace is being deleted, and every pod in it.
+    pub fn is_closing(&self, namespace: &str) -> bool {
+        let found = self.get(Kind::Namespace, "", namespace).and_then(body!(Namespace));
+        found.is_some_and(|it| it.metadata.deletion_timestamp.is_some())
+    }
+
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.get(Kind::Node, "", name).and_then(body!(Node))
     }

@@ -32,12 +32,16 @@ pub enum Charge<'v> {
 
 impl<'v> Charge<'v> {
     pub fn of(view: &'v View, pod: &'v Pod) -> Self {
-        if !pod.is_active() || pod.phase() == Phase::Pending {
-            return Self::Free;
-        }
-        match view.budgets_of(pod) {
-            budgets if budgets.len() > 1 => Self::Ambiguous(budgets),
-            budgets => budgets.first().map_or(Self::Free, |budget| Self::To(budget)),
+        Self::under(&view.budgets_of(pod), pod)
+    }
+
+    /// Given the budgets that cover the pod.
+    pub fn under(budgets: &[&'v Budget], pod: &Pod) -> Self {
+        match budgets {
+            _ if !pod.is_active() || pod.phase() == Phase::Pending => Self::Free,
+            [] => Self::Free,
+            [only] => Self::To(only),
+            several => Self::Ambiguous(several.to_vec()),
         }
     }
 
@@ -167,6 +171,7 @@ impl Standing {
 /// The HTTP status that the Eviction API would answer with now.
 pub fn eviction_status(view: &View, pod: &Pod, now: Timestamp) -> u16 {
     let budget = match Charge::of(view, pod) {
+        _ if view.is_closing(pod.namespace()) => return 403,
         Charge::Free => return 201,
         Charge::Ambiguous(_) => return 500,
         Charge::To(budget) => budget,

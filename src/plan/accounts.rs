@@ -1,8 +1,10 @@
 //! What a draft has spent of each budget, workload and limit.
 
+use std::rc::Rc;
+
 use foldhash::HashMap;
 
-use super::Request;
+use super::{Request, landing::is_kept_up};
 use crate::{
     cluster::{Budget, Cohort, Kind, Pod, View, Workload},
     guard::{Reason, Standing},
@@ -61,6 +63,15 @@ pub(super) struct WorkloadAccount<'v> {
     pub lanes: Lanes,
 }
 
+/// What the pods of one cohort have in common.
+pub(super) struct Kin<'v> {
+    pub workload: Option<usize>,
+    pub budgets: Vec<&'v Budget>,
+    pub is_kept_up: bool,
+    /// Whether their namespace is being deleted.
+    pub is_closing: bool,
+}
+
 /// What one move has spent.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Spending {
@@ -99,7 +110,7 @@ pub(super) struct Accounts<'v> {
     pub workloads: Vec<WorkloadAccount<'v>>,
     budget_places: HashMap<(&'v str, &'v str), usize>,
     workload_places: HashMap<Workload, usize>,
-    cohorts: HashMap<Cohort<&'v Pod>, Option<usize>>,
+    cohorts: HashMap<Cohort<&'v Pod>, Rc<Kin<'v>>>,
     counts: HashMap<Scope<'v>, usize>,
 }
 
@@ -122,22 +133,33 @@ impl<'v> Accounts<'v> {
         })
     }
 
-    pub fn workload(&mut self, view: &'v View, request: &'v Request, pod: &'v Pod) -> Option<usize> {
-        *self.cohorts.entry(Cohort(pod)).or_insert_with(|| {
-            let place = self.workload_places.entry(view.workload_of(pod)?).or_insert_with_key(|workload| {
-                let pods = view.pods_of(workload);
-                let wanted = view.workload_object(workload).filter(|(kind, _)| kind.is_scalable());
-                self.workloads.push(WorkloadAccount {
-                    workload: workload.clone(),
-                    ready: pods.iter().filter(|pod| pod.is_healthy()).count(),
-                    is_replicated: wanted.is_some_and(|(_, controller)| controller.replicas() > 1)
-                        || pods.iter().filter(|pod| pod.is_active()).nth(1).is_some(),
-                    hold: request.holds.iter().find(|hold| hold.workload == *workload).map(|hold| &hold.reason),
-                    lanes: Lanes::default(),
-                });
-                self.workloads.len() - 1
+    pub fn kin(&mut self, view: &'v View, request: &'v Request, pod: &'v Pod) -> Rc<Kin<'v>> {
+        if let Some(kin) = self.cohorts.get(&Cohort(pod)) {
+            return kin.clone();
+        }
+        let kin = Rc::new(Kin {
+            workload: view.workload_of(pod).map(|workload| self.workload(view, request, workload)),
+            budgets: view.budgets_of(pod),
+            is_kept_up: is_kept_up(view, pod),
+            is_closing: view.is_closing(pod.namespace()),
+        });
+        self.cohorts.insert(Cohort(pod), kin.clone());
+        kin
+    }
+
+    fn workload(&mut self, view: &View, request: &'v Request, workload: Workload) -> usize {
+        *self.workload_places.entry(workload).or_insert_with_key(|workload| {
+            let pods = view.pods_of(workload);
+            let wanted = view.workload_object(workload).filter(|(kind, _)| kind.is_scalable());
+            self.workloads.push(WorkloadAccount {
+                workload: workload.clone(),
+                ready: pods.iter().filter(|pod| pod.is_healthy()).count(),
+                is_replicated: wanted.is_some_and(|(_, controller)| controller.replicas() > 1)
+                    || pods.iter().filter(|pod| pod.is_active()).nth(1).is_some(),
+                hold: request.holds.iter().find(|hold| hold.workload == *workload).map(|hold| &hold.reason),
+                lanes: Lanes::default(),
             });
-            Some(*place)
+            self.workloads.len() - 1
         })
     }
 

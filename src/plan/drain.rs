@@ -77,6 +77,9 @@ impl Drain {
                 stay(Stay::Ignored, Code::Terminating, "it has been terminating for too long to wait for")
             }
             (_, Some(_)) => stay(Stay::Awaited, Code::Terminating, "it is terminating already"),
+            _ if view.is_closing(pod.namespace()) => {
+                stay(Stay::Awaited, Code::Terminating, "its namespace is being deleted")
+            }
             (asked, None) => asked,
         }
     }

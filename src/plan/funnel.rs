@@ -1,8 +1,10 @@
 //! The one way by which a pod gets into a plan: protections, limits, budgets, placement, gain.
 
+use std::rc::Rc;
+
 use super::{
     Action, Budgets, Draft, Eviction, Move, Refusal, Rules, Terms,
-    accounts::{Scope, Spending, Turn},
+    accounts::{Kin, Scope, Spending, Turn},
 };
 use crate::{
     cluster::{Pod, Workload},
@@ -90,15 +92,20 @@ impl<'v> Draft<'v> {
     /// The pod's workload, and how many more of its ready pods can go at once while one stays. `None` for a pod
     /// whose workload is not replicated.
     pub fn spare_replicas(&mut self, pod: &'v Pod) -> Option<(&Workload, usize)> {
-        let place = self.accounts.workload(self.view, self.request, pod)?;
+        let place = self.kin(pod).workload?;
         let account = &self.accounts.workloads[place];
         account.is_replicated.then(|| (&account.workload, account.ready.saturating_sub(1 + account.lanes.taken())))
     }
 
-    fn is_no_candidate(&self, pod: &Pod, action: Action) -> Option<Reason> {
+    pub(super) fn kin(&mut self, pod: &'v Pod) -> Rc<Kin<'v>> {
+        self.accounts.kin(self.view, self.request, pod)
+    }
+
+    fn is_no_candidate(&mut self, pod: &'v Pod, action: Action) -> Option<Reason> {
         let (code, message) = match () {
             _ if pod.is_expected || self.moved.contains_key(&pod.id()) => (Code::AlreadyMoving, "it is moving already"),
             _ if pod.is_deleted() => (Code::Terminating, "it is terminating already"),
+            _ if self.kin(pod).is_closing => (Code::Terminating, "its namespace is being deleted"),
             _ if pod.is_mirror() && action != Action::ByKubernetes => (Code::MirrorPod, "only its kubelet can stop it"),
             _ => return None,
         };
@@ -108,7 +115,7 @@ impl<'v> Draft<'v> {
     fn clear(&mut self, pod: &'v Pod, rules: Rules, action: Action) -> Clearance {
         let (view, request) = (self.view, self.request);
         let mut clearance = Clearance::default();
-        clearance.spending.workload = self.accounts.workload(view, request, pod);
+        clearance.spending.workload = self.kin(pod).workload;
         // An operator takes its time, so only a voluntary move is left to it.
         clearance.is_hand_off = rules.protections.is_some()
             && matches!(action, Action::Evict | Action::HandOff)
@@ -150,7 +157,7 @@ impl<'v> Draft<'v> {
     }
 
     fn clear_budget(&mut self, pod: &'v Pod, rule: Budgets, clearance: &mut Clearance) {
-        let budget = match Charge::of(self.view, pod) {
+        let budget = match Charge::under(&self.kin(pod).budgets, pod) {
             Charge::To(budget) => budget,
             Charge::Ambiguous(_) if rule == Budgets::Violable => return clearance.violates_budget = true,
             Charge::Ambiguous(budgets) if !clearance.is_hand_off => {

@@ -2,7 +2,7 @@
 
 use super::{Draft, Need, PlacementMode, Terms};
 use crate::{
-    cluster::{Kind, NodeId, Pod, View},
+    cluster::{Controller, Kind, NodeId, Pod, View},
     guard::{Code, Reason},
     schedule::{Overlay, Screening, Unknown},
 };
@@ -20,13 +20,19 @@ pub(super) struct Landing<'v> {
 
 /// Whether a controller would make another pod in this one's place.
 pub fn is_replaced(view: &View, pod: &Pod) -> bool {
-    let is_wound_down = |(kind, controller): (Kind, &crate::cluster::Controller)| {
-        controller.metadata.deletion_timestamp.is_some() || (kind.is_scalable() && controller.replicas() == 0)
+    leaves_gap(pod) && is_kept_up(view, pod)
+}
+
+fn leaves_gap(pod: &Pod) -> bool {
+    pod.is_active() && !pod.is_mirror()
+}
+
+/// Whether the pod has a controller that still wants pods.
+pub(super) fn is_kept_up(view: &View, pod: &Pod) -> bool {
+    let wants_pods = |(kind, controller): (Kind, &Controller)| {
+        controller.metadata.deletion_timestamp.is_none() && !(kind.is_scalable() && controller.replicas() == 0)
     };
-    pod.is_active()
-        && !pod.is_mirror()
-        && pod.controller().is_some()
-        && view.controller_of(&pod.metadata).map_or_else(|| !view.is_orphan(pod), |found| !is_wound_down(found))
+    pod.controller().is_some() && view.controller_of(&pod.metadata).map_or_else(|| !view.is_orphan(pod), wants_pods)
 }
 
 /// Finds the replacement's node, and leaves the overlay as the scheduler would see it then.
@@ -62,9 +68,14 @@ pub(super) fn unknown_reason(pod: &Pod, unknown: Unknown) -> Reason {
 }
 
 impl<'v> Draft<'v> {
+    /// As [`is_replaced`], worked out once for all replicas.
+    pub fn is_replaced(&mut self, pod: &'v Pod) -> bool {
+        leaves_gap(pod) && self.kin(pod).is_kept_up
+    }
+
     /// Makes the move in the overlay. After an error, the caller rolls that back.
     pub(super) fn land(&mut self, pod: &'v Pod, terms: &Terms<'_, 'v>) -> Result<Landing<'v>, Reason> {
-        let replaced = terms.rules.destination != Need::None && is_replaced(self.view, pod);
+        let replaced = terms.rules.destination != Need::None && self.is_replaced(pod);
         let landing = if replaced { self.predict(pod, terms)? } else { Landing::default() };
         self.overlay.remove(pod);
         if let Some(node) = landing.destination {

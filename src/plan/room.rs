@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashSet;
 
-use super::{Budgets, Draft, Need, is_replaced};
+use super::{Budgets, Draft, Need};
 use crate::cluster::{NodeId, Pod, Resources};
 
 /// How many of the latest tight moves each move is compared with, which bounds the edges.
@@ -14,14 +14,13 @@ impl<'v> Draft<'v> {
     /// Sorts pods into the order in which they are likeliest all to fit: fewest allowed nodes, then largest.
     /// Pods with no successor come last, since they hand no budget on.
     pub fn hardest_first(&mut self, pods: &mut [&'v Pod]) {
-        let (view, overlay) = (self.view, &mut self.overlay);
         pods.sort_by_cached_key(|pod| {
-            let (asked, home) = (&pod.spec.load.requests, overlay.home(pod).map(|node| view.nodes().allocatable(node)));
+            let asked = &pod.spec.load.requests;
             // Alike pods must sort together whatever their nodes, so a CPU is weighed as 4 GiB.
             let size = asked.cpu.saturating_add(asked.memory >> 22);
-            let choice = home.map_or(0, |_| overlay.allowed_nodes(pod).count_ones(..));
+            let choice = self.overlay.allowed_nodes(pod).count_ones(..);
             let is_special = !asked.others.is_empty() || pod.claim_names().next().is_some();
-            (!is_replaced(view, pod), choice.max(1).ilog2(), !is_special, Reverse(size), pod.key())
+            (!self.is_replaced(pod), choice.max(1).ilog2(), !is_special, Reverse(size), pod.key())
         });
     }
 

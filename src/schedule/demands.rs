@@ -7,10 +7,16 @@ use foldhash::HashMap;
 use super::{Overlay, Profile, spread::Spread, tally::TallyId};
 use crate::cluster::{Cohort, Effect, NodeIndex, NodeSet, Pod, PodAffinityTerm, Selector, Taint, Topology};
 
-/// Bounds memory where every pod is different.
-const MOST_DEMANDS: usize = 2048;
+/// Bounds memory where every pod is different. A cached shape costs a few bits for each node.
+const MOST_DEMANDS: usize = 1 << 15;
+/// Image scores cost bytes for each node, so fewer are kept.
+const MOST_IMAGE_SCORES: usize = 1 << 24;
 
-pub type DemandsCache<'v> = HashMap<(Cohort<&'v Pod>, usize), Rc<Demands<'v>>>;
+#[derive(Default)]
+pub struct DemandsCache<'v> {
+    by_shape: HashMap<(Cohort<&'v Pod>, usize), Rc<Demands<'v>>>,
+    image_scores: usize,
+}
 
 /// Some pods, seen through the domains of one label.
 #[derive(Clone, Copy)]
@@ -68,16 +74,17 @@ fn forces(pod: &Pod, required_weight: i32) -> impl Iterator<Item = (&PodAffinity
 impl<'v> Overlay<'v> {
     pub(super) fn demands(&mut self, pod: &'v Pod) -> Rc<Demands<'v>> {
         let key = (Cohort(pod), Arc::as_ptr(&pod.spec).addr());
-        if let Some(demands) = self.demands.get(&key) {
+        if let Some(demands) = self.demands.by_shape.get(&key) {
             return demands.clone();
         }
-        if self.demands.len() >= MOST_DEMANDS {
-            self.demands.clear();
+        if self.demands.by_shape.len() >= MOST_DEMANDS || self.demands.image_scores >= MOST_IMAGE_SCORES {
+            self.demands = DemandsCache::default();
         }
         let mut demands = self.node_demands(pod);
         self.add_pod_demands(pod, &mut demands);
         demands.spreads = self.spreads(pod, demands.profile);
-        self.demands.entry(key).or_insert(Rc::new(demands)).clone()
+        self.demands.image_scores += demands.image_scores.as_ref().map_or(0, Vec::len);
+        self.demands.by_shape.entry(key).or_insert(Rc::new(demands)).clone()
     }
 
     fn node_demands(&self, pod: &'v Pod) -> Demands<'v> {

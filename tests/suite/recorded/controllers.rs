@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::{Pods, each_case, evicted, names, short};
-use crate::support::{entries, number, pod_name, text};
+use crate::support::{UNBROKEN, entries, number, pod_name, text};
 
 #[test]
 fn evict() {
@@ -49,7 +49,7 @@ fn drain() {
             "metadata": {"name": "idle", "namespace": "other", "uid": "idle"},
             "spec": {"selector": {"matchLabels": {"app": "idle"}}, "template": {}},
         });
-        let flags = entries(&case.0["flags"]).iter().map(text).join(" ");
+        let flags = entries(&case.0["flags"]).iter().map(|flag| text(flag).replace(' ', UNBROKEN)).join(" ");
         let plan = case
             .snapshot_of(&[case.items(), &[unrelated]].concat())
             .plan(&format!("drain --node {} --placement advisory {flags}", case.text("node")));

@@ -9,6 +9,9 @@ use tempfile::TempDir;
 
 use super::NOW;
 
+/// Stands for a space within one of a command's words.
+pub const UNBROKEN: &str = "\u{a0}";
+
 /// A repeated field, which protobuf's JSON leaves out when it is empty.
 pub fn entries(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
@@ -67,7 +70,7 @@ impl Snapshot {
     /// Runs `rehome WORDS`, with the output that people read.
     pub fn print(&self, words: &str) -> Answer {
         let output = Command::new(env!("CARGO_BIN_EXE_rehome"))
-            .args(words.split_whitespace())
+            .args(words.split_ascii_whitespace().map(|word| word.replace(UNBROKEN, " ")))
             .args(["--snapshot", "snapshot.json", "--now", &self.now])
             .current_dir(self.folder.path())
             .env_clear()
