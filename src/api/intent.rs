@@ -1,7 +1,7 @@
 //! Each intent, from its message to the core.
 
 use super::{
-    Invalid, Within,
+    Invalid, Within, fleet,
     pb::{self, plan_evictions_request::Intent as Asked},
 };
 use crate::{
@@ -13,6 +13,7 @@ pub(super) fn read(intent: Option<&Asked>, approve: bool) -> Result<Intent, Inva
     let names = <Asked as strum::VariantNames>::VARIANTS;
     match intent.ok_or_else(|| Invalid(format!("the request needs an intent: one of {}", names.join(", "))))? {
         Asked::Drain(asked) => drain(asked).map(Intent::Drain),
+        Asked::Consolidate(asked) => fleet::consolidate(asked).map(Intent::Consolidate),
         Asked::Rebalance(asked) => rebalance(asked, approve).map(Intent::Rebalance),
         Asked::ScaleDown(asked) => scale_down(asked).map(Intent::ScaleDown),
     }
@@ -38,6 +39,10 @@ fn drain(asked: &pb::Drain) -> Result<Drain, Invalid> {
         disable_eviction: asked.disable_eviction,
         grace_seconds: asked.grace_period_seconds.map(i64::from),
         skip_wait_for_delete_seconds: asked.skip_wait_for_delete_timeout_seconds.into(),
+        wait_for_jobs: asked.wait_for_jobs,
+        surge: asked.surge,
+        rolling: asked.rolling.as_ref().map(fleet::rolling).transpose()?,
+        deadline: asked.deadline.as_ref().map(fleet::deadline).transpose()?,
     })
 }
 

@@ -2,6 +2,7 @@
 
 mod client;
 mod explain;
+mod fleet;
 mod intent;
 mod invalid;
 mod outcome;

@@ -1,10 +1,10 @@
 //! Plans, from the core to their messages.
 
-use super::{World, pb, time};
+use super::{World, fleet, pb, time};
 use crate::{
     cluster::PodRef,
     guard::{Code, Reason},
-    plan::{Action, Eviction, Measure, NodeChange, NodeStep, Placement, Plan, Skipped},
+    plan::{Action, Budgets, Eviction, Measure, NodeChange, NodeStep, Placement, Plan, Skipped},
 };
 
 pub(super) fn all<'a, T: 'a, M: From<&'a T>>(entries: impl IntoIterator<Item = &'a T>) -> Vec<M> {
@@ -70,6 +70,10 @@ impl From<&Eviction> for pb::Eviction {
             downtime: eviction.downtime,
             unverified: eviction.unverified.as_ref().map(Into::into),
             violates_budget: eviction.violates_budget,
+            batch: eviction.batch,
+            surge: eviction.rules.budgets == Budgets::Surged,
+            last_start: eviction.last_call.map(|call| time::timestamp(call.at)),
+            waits_for_node: eviction.waits_for_node,
         }
     }
 }
@@ -128,6 +132,9 @@ impl pb::Summary {
         if downtime > 0 {
             facts += &format!(", {downtime} with downtime");
         }
+        if let Some(nodes) = fleet::headline(&plan.fleet) {
+            facts = format!("{nodes}; {facts}");
+        }
         if !blockers.is_empty() {
             let may_pass = blockers.iter().flat_map(|blocker| &blocker.reasons).all(|reason| reason.waiting_helps);
             let outlook = if may_pass { "waiting may help" } else { "waiting is not enough" };
@@ -140,6 +147,8 @@ impl pb::Summary {
             skipped: plan.skipped.len() as u32,
             downtime: downtime as u32,
             warnings: plan.warnings.len() as u32,
+            estimated_duration: Some(pbjson_types::Duration { seconds: seconds(plan.seconds).into(), nanos: 0 }),
+            saved: plan.fleet.saved,
             ..Self::new(plan.goal_met, &facts, world)
         }
     }
@@ -157,6 +166,8 @@ impl pb::Plan {
             node_steps: all(&plan.node_steps),
             warnings: all(&plan.warnings),
             measures: all(&plan.measures),
+            nodes: all(&plan.fleet.nodes),
+            extra_nodes: all(&plan.fleet.extra_nodes),
         }
     }
 }

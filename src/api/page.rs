@@ -51,7 +51,8 @@ impl pb::Plan {
         let start = start.map_err(|_| Invalid::field("page_token", "is not one that this plan gave"))? as usize;
         let (evictions, skipped, warnings) =
             (take(&mut self.evictions), take(&mut self.skipped), take(&mut self.warnings));
-        let (placements, node_steps) = (take(&mut self.placements), take(&mut self.node_steps));
+        let (placements, node_steps, nodes) =
+            (take(&mut self.placements), take(&mut self.node_steps), take(&mut self.nodes));
         let mut cutter = Cutter::new(start, max_bytes, used + self.encoded_len());
         let (blockers, others) = skipped.into_iter().partition(|skipped| skipped.blocking);
         self.skipped = cutter.cut(blockers);
@@ -59,6 +60,7 @@ impl pb::Plan {
         self.node_steps = cutter.cut(node_steps);
         self.placements = cutter.cut(placements);
         self.warnings = cutter.cut(warnings);
+        self.nodes = cutter.cut(nodes);
         self.skipped.extend(cutter.cut(others));
         self.summary.get_or_insert_default().omitted = cutter.omitted as u32;
         let more = cutter.omitted > 0 && !self.id.is_empty();

@@ -21,8 +21,10 @@ pub fn enum_text(name: &str, prefix: &str) -> String {
 
 fn heading(page: &mut Page, id: &str, summary: Option<&pb::Summary>) {
     let age = summary.and_then(|summary| summary.view_age);
+    let estimate = summary.and_then(|summary| summary.estimated_duration).filter(|span| span.seconds > 0);
     page.lines(itertools::chain!(
         summary.map(|summary| summary.headline.clone()),
+        estimate.map(|span| format!("The moves take about {:#}.", jiff::SignedDuration::from_secs(span.seconds))),
         (!id.is_empty()).then(|| format!("Plan {id}")),
         age.map(|age| format!("The view of the cluster was {} s old.", age.seconds)),
     ));
@@ -52,11 +54,14 @@ impl Readable for pb::Plan {
     fn write(&self, page: &mut Page) {
         heading(page, &self.id, self.summary.as_ref());
         staying(page, self, true);
+        let is_rolling = nodes(page, self);
         measures(page, &self.measures);
         node_steps(page, &self.node_steps);
-        let is_drain = self.evictions.iter().all(|eviction| eviction.cause == "Drain");
-        let evictions = self.evictions.iter().sorted_by_key(|eviction| (eviction.wave, eviction.id)).map(|eviction| {
+        let is_plain =
+            self.evictions.iter().all(|eviction| ["Drain", "Consolidate"].contains(&eviction.cause.as_str()));
+        let evictions = self.evictions.iter().sorted_by_key(|it| (it.batch, it.wave, it.id)).map(|eviction| {
             [
+                if is_rolling { eviction.batch.to_string() } else { String::new() },
                 eviction.wave.to_string(),
                 eviction.id.to_string(),
                 pod_name(&eviction.pod),
@@ -64,15 +69,37 @@ impl Readable for pb::Plan {
                 eviction.destination.clone(),
                 after_text(&eviction.after),
                 time_text(eviction.not_before),
-                if is_drain { String::new() } else { eviction.cause.clone() },
+                time_text(eviction.last_start),
+                if is_plain { String::new() } else { eviction.cause.clone() },
                 notes(eviction),
             ]
         });
-        page.table(["WAVE", "ID", "POD", "FROM", "TO", "AFTER", "NOT BEFORE", "CAUSE", "NOTES"], evictions);
+        page.table(
+            ["BATCH", "WAVE", "ID", "POD", "FROM", "TO", "AFTER", "NOT BEFORE", "LAST START", "CAUSE", "NOTES"],
+            evictions,
+        );
         page.table(["PLACED", "NODE"], self.placements.iter().map(|place| [pod_name(&place.pod), place.node.clone()]));
         staying(page, self, false);
         warnings(page, &self.warnings);
     }
+}
+
+/// The nodes that a drain lacks, its batches, and the nodes that stay. Returns whether there are several batches.
+fn nodes(page: &mut Page, plan: &pb::Plan) -> bool {
+    let extra = plan.extra_nodes.iter().map(|it| [it.count.to_string(), it.like.clone(), it.zone.clone()]);
+    page.table(["MORE NODES NEEDED", "LIKE", "ZONE"], extra);
+    let is_rolling = plan.nodes.iter().any(|fate| fate.batch > 1);
+    let batches =
+        plan.nodes.chunk_by(|left, right| left.batch == right.batch).filter(|it| is_rolling && it[0].batch > 0);
+    page.table(
+        ["BATCH", "NODES"],
+        batches.map(|it| [it[0].batch.to_string(), it.iter().map(|it| &it.node).join(", ")]),
+    );
+    // A drain's blockers have said it all already.
+    let unexplained = plan.nodes.iter().filter(|_| plan.skipped.first().is_none_or(|first| !first.blocking));
+    let held = unexplained.flat_map(|fate| fate.reasons.iter().map(|it| [fate.node.clone(), it.message.clone()]));
+    page.table(["NODE THAT STAYS", "WHY"], held);
+    is_rolling
 }
 
 fn measures(page: &mut Page, measures: &[pb::Measure]) {
@@ -84,7 +111,8 @@ fn measures(page: &mut Page, measures: &[pb::Measure]) {
 }
 
 fn node_steps(page: &mut Page, steps: &[pb::NodeStep]) {
-    let by_change = steps.iter().filter_map(|step| Some((step.change.as_ref()?, &step.node))).chunk_by(|it| it.0);
+    let steps = steps.iter().sorted_by_key(|step| matches!(step.change, Some(pb::node_step::Change::Taint(_))));
+    let by_change = steps.filter_map(|step| Some((step.change.as_ref()?, &step.node))).chunk_by(|it| it.0);
     page.lines(by_change.into_iter().map(|(change, steps)| {
         let nodes = steps.map(|(_, node)| node).join(", ");
         match change {

@@ -129,6 +129,16 @@ impl Standing {
         Self { allowed: if expected > 0 { (healthy - desired).max(0) } else { 0 }, healthy, desired, expected }
     }
 
+    /// Whether the budget would allow a disruption with one more replica wanted and ready.
+    pub fn allows_after_surge(&self, budget: &Budget) -> bool {
+        let expected = self.expected + 1;
+        let desired = match (budget.spec.max_unavailable, budget.spec.min_available) {
+            (Some(most), _) => expected - most.of(expected),
+            (None, least) => least.map_or(0, |least| least.of(expected)),
+        };
+        self.expected > 0 && self.healthy + 1 > desired
+    }
+
     /// Whether the pod goes without a charge because it is not ready.
     pub fn excuses(&self, budget: &Budget, pod: &Pod) -> bool {
         let is_met = self.healthy >= self.desired && self.desired > 0;

@@ -35,6 +35,7 @@ pub enum Code {
     LastReplica,
     DisruptionBudget,
     SeveralBudgets,
+    SurgeUnsafe,
     // Limits.
     TotalLimit,
     NodeLimit,
@@ -58,6 +59,9 @@ pub enum Code {
     AwaitingCompletion,
     AlreadyMoving,
     NodeBlocked,
+    // Why a consolidation keeps a node.
+    RoomNeeded,
+    Headroom,
     // Why a node cannot host a pod.
     NodeCordoned,
     NodeTainted,
@@ -76,6 +80,7 @@ pub enum Code {
     UnreadableObject,
     UnknownPlugin,
     ShortGrace,
+    NoPrice,
     PriorityClassIgnored,
     ShutdownDisabled,
     CountOwnedElsewhere,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Eviction, Measure, NodeChange, NodeStep, Placement, Plan, Request, Skipped,
+    Eviction, Fleet, Measure, NodeChange, NodeStep, Placement, Plan, Request, Skipped,
     accounts::{Accounts, Spending},
 };
 use crate::{
@@ -38,6 +38,7 @@ pub struct Draft<'v> {
     /// The request's limits. An intent that has its own may tighten them.
     pub limits: Limits,
     pub(super) measures: Vec<Measure>,
+    pub(super) fleet: Fleet,
     pub(super) moves: Vec<Move<'v>>,
     pub(super) moved: foldhash::HashMap<usize, usize>,
     pub(super) accounts: Accounts<'v>,
@@ -56,6 +57,7 @@ impl<'v> Draft<'v> {
             overlay: Overlay::new(view, &request.options.profiles),
             limits: request.options.limits,
             measures: Vec::new(),
+            fleet: Fleet::default(),
             moves: Vec::new(),
             moved: foldhash::HashMap::default(),
             accounts: Accounts::default(),
@@ -73,6 +75,13 @@ impl<'v> Draft<'v> {
     /// The index of the pod's move, if it has one.
     pub fn move_of(&self, pod: &Pod) -> Option<usize> {
         self.moved.get(&pod.id()).copied()
+    }
+
+    /// Whether a move waits for an earlier one that draws on the same budget.
+    pub(super) fn waits_for_budget(&self, index: usize) -> bool {
+        let Move { eviction, spending, .. } = &self.moves[index];
+        let mut earlier = eviction.after.iter().map(|id| self.moves[*id as usize - 1].spending.budget);
+        spending.budget.is_some() && earlier.any(|budget| budget == spending.budget)
     }
 
     /// Once this is true the funnel refuses every pod, and a long search should end.
@@ -134,6 +143,8 @@ impl<'v> Draft<'v> {
     /// The plan meets its goal if the intent says so and no pod blocks it.
     pub(super) fn finish(mut self, goal_met: bool) -> Plan {
         self.keep_scarce_room();
+        self.fleet.sort();
+        let seconds = self.time_moves();
         let stays = |(pod, _): &(&Pod, Skipped)| {
             !pod.is_expected && !self.moved.contains_key(&pod.id()) && self.overlay.copies(pod).is_empty()
         };
@@ -154,6 +165,8 @@ impl<'v> Draft<'v> {
             goal_met: goal_met && !skipped.first().is_some_and(|first| first.blocking),
             evictions,
             measures: self.measures,
+            fleet: self.fleet,
+            seconds,
             skipped,
             placements: self.placements,
             node_steps: self.node_steps,

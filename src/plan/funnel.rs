@@ -67,6 +67,10 @@ impl<'v> Draft<'v> {
             unverified: landing.unverified,
             violates_budget: clearance.violates_budget,
             rules: terms.rules,
+            batch: 1,
+            chain_seconds: 0,
+            last_call: None,
+            waits_for_node: false,
         };
         self.accounts.enter(index, pod, spending, true);
         self.moved.insert(pod.id(), index);
@@ -130,7 +134,7 @@ impl<'v> Draft<'v> {
         if rules.budgets != Budgets::Ignored {
             self.clear_budget(pod, rules.budgets, &mut clearance);
         }
-        if pod.is_healthy() {
+        if pod.is_healthy() && rules.budgets != Budgets::Surged {
             self.clear_replicas(rules, &mut clearance);
         }
         clearance
@@ -169,6 +173,10 @@ impl<'v> Draft<'v> {
         let account = &self.accounts.budgets[place];
         if account.standing.excuses(budget, pod) {
             return;
+        }
+        if rule == Budgets::Surged {
+            let is_enough = account.standing.allows_after_surge(budget);
+            return clearance.reasons.extend((!is_enough).then(|| account.standing.refusal(self.view, budget, pod)));
         }
         clearance.spending.budget = Some(place);
         // An operator keeps its budget at zero so that it is asked. It is asked for one pod at a time.

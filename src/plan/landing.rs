@@ -1,6 +1,6 @@
 //! The funnel's second half: where a pod's replacement lands, and whether that is worth the move.
 
-use super::{Draft, Need, PlacementMode, Terms};
+use super::{Budgets, Draft, Need, PlacementMode, Terms};
 use crate::{
     cluster::{Controller, Kind, NodeId, Pod, View},
     guard::{Code, Reason},
@@ -96,7 +96,8 @@ impl<'v> Draft<'v> {
             unverified => unverified,
         };
         let landing = Landing { replaced: true, refills: true, unverified, ..Landing::default() };
-        match replace(overlay, pod) {
+        let is_surged = terms.rules.budgets == Budgets::Surged;
+        match if is_surged { overlay.place(pod) } else { replace(overlay, pod) } {
             Ok(node) if !terms.rules.may_return && overlay.home(pod) == Some(node) => {
                 let screening = overlay.screen(pod);
                 let (name, obstacles) = (&pod.node_name, || overlay.obstacles(&screening));

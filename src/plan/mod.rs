@@ -1,9 +1,11 @@
 //! The draft that every intent writes to, and one module for each intent.
 
 mod accounts;
+mod consolidate;
 mod draft;
 pub mod drain;
 mod explain;
+mod fleet;
 mod funnel;
 mod in_flight;
 mod landing;
@@ -16,11 +18,14 @@ mod room;
 mod scale_down;
 mod shutdown;
 mod terms;
+mod timing;
 mod unchecked;
 
+pub use consolidate::Consolidate;
 pub use draft::{Draft, Mark, Move};
 pub use drain::Drain;
 pub use explain::{Explanation, NodeFit, explain};
+pub use fleet::{ExtraNodes, Fleet, NodeFate};
 pub use in_flight::{Held, InFlight};
 pub use landing::is_replaced;
 pub use outcome::*;
@@ -37,20 +42,23 @@ use crate::cluster::{Pod, View};
 pub fn plan(view: &View, request: &Request) -> Result<Plan, PlanError> {
     let view = in_flight::expected_view(view, request);
     let mut draft = Draft::new(&view, request);
+    let unless_cancelled = |plan| if request.cancel.is_cancelled() { Err(PlanError::Cancelled) } else { Ok(plan) };
     let goal_met = match &request.intent {
-        Intent::Drain(drain) => drain.plan(&mut draft),
+        Intent::Drain(drain) => return drain.plan(&view, request).and_then(unless_cancelled),
+        Intent::Consolidate(consolidate) => consolidate.plan(&mut draft),
         Intent::Rebalance(rebalance) => rebalance.plan(&mut draft),
         Intent::ScaleDown(scale_down) => scale_down.plan(&mut draft),
     }?;
-    let plan = draft.finish(goal_met);
-    if request.cancel.is_cancelled() { Err(PlanError::Cancelled) } else { Ok(plan) }
+    unless_cancelled(draft.finish(goal_met))
 }
 
 impl Intent {
     /// Nominates a planned pod again, on its stored terms and with the intent's own test of the gain.
     fn evict_again<'v>(&'v self, draft: &mut Draft<'v>, pod: &'v Pod, terms: &Terms<'_, 'v>) -> Result<usize, Refusal> {
         match self {
-            Self::Drain(_) | Self::ScaleDown(_) => draft.evict(pod, terms),
+            Self::Drain(_) => Drain::evict_again(draft, pod, terms),
+            Self::Consolidate(_) => Consolidate::evict_again(draft, pod),
+            Self::ScaleDown(_) => draft.evict(pod, terms),
             Self::Rebalance(rebalance) => rebalance.evict_again(draft, pod, terms.cause),
         }
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Rules;
+use super::{Fleet, Rules};
 use crate::{
     cluster::{PodRef, Str, Taint, Workload},
     guard::Reason,
@@ -21,6 +21,9 @@ pub struct Plan {
     pub node_steps: Vec<NodeStep>,
     pub warnings: Vec<Reason>,
     pub measures: Vec<Measure>,
+    pub fleet: Fleet,
+    /// An estimate of how long the moves take.
+    pub seconds: i64,
 }
 
 /// A count of what one strategy is against, as it is and as the plan should leave it.
@@ -63,6 +66,21 @@ pub struct Eviction {
     pub violates_budget: bool,
     /// What the funnel asked of this move, and asks again at its claim.
     pub rules: Rules,
+    /// From 1. In a rolling drain, a batch starts once the nodes of the one before are back.
+    pub batch: u32,
+    /// How long it takes from its start to the end of all that waits for it. The longest should start first.
+    pub chain_seconds: i64,
+    pub last_call: Option<LastCall>,
+    /// Its replacement stays pending until the node is back.
+    pub waits_for_node: bool,
+}
+
+/// The latest start that gives a pod its grace before a deadline. Then it waits for no other move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastCall {
+    pub at: Timestamp,
+    /// Whether the pod is then deleted if its budget refuses.
+    pub deletes: bool,
 }
 
 /// How a pod is removed.

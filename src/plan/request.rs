@@ -1,5 +1,6 @@
 //! What a caller asks for.
 
+use std::collections::BTreeMap;
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
@@ -7,9 +8,9 @@ use std::sync::{
 
 use jiff::Timestamp;
 
-use super::{Drain, Held, InFlight, Rebalance, ScaleDown};
+use super::{Consolidate, Drain, Held, InFlight, Rebalance, ScaleDown};
 use crate::{
-    cluster::{Kind, NodeId, Pod, View},
+    cluster::{Kind, NodeId, Pod, View, Workload},
     guard::{Allowances, Hold, Limits},
     schedule::Profiles,
 };
@@ -26,13 +27,15 @@ pub struct Request {
     pub held: Vec<Held>,
     /// Workloads in a cooldown or a backoff.
     pub holds: Vec<Hold>,
+    /// The seconds that workloads' replacements have taken to become ready.
+    pub startups: BTreeMap<Workload, i64>,
     pub cancel: Cancel,
 }
 
 impl Request {
     pub fn new(now: Timestamp, intent: Intent) -> Self {
-        let (options, cancel) = Default::default();
-        Self { now, intent, options, in_flight: Vec::new(), held: Vec::new(), holds: Vec::new(), cancel }
+        let (options, startups, cancel) = Default::default();
+        Self { now, intent, options, in_flight: Vec::new(), held: Vec::new(), holds: Vec::new(), startups, cancel }
     }
 }
 
@@ -40,6 +43,7 @@ impl Request {
 #[derive(Clone)]
 pub enum Intent {
     Drain(Drain),
+    Consolidate(Consolidate),
     Rebalance(Rebalance),
     ScaleDown(ScaleDown),
 }

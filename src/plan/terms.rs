@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Action;
 use crate::{
     cluster::NodeId,
-    guard::{Protections, Reach, Reason, Situation},
+    guard::{Code, Protections, Reach, Reason, Situation},
     schedule::Overlay,
 };
 
@@ -33,6 +33,8 @@ pub enum Budgets {
     Together,
     /// All go at once. A move past the budget is a direct deletion, and is marked.
     Violable,
+    /// An extra replica is ready before the pod goes, so the move takes nothing from its budget.
+    Surged,
     Ignored,
 }
 
@@ -116,6 +118,10 @@ pub struct Refusal {
 impl Refusal {
     pub fn reach(&self) -> Reach {
         self.reasons.iter().map(|reason| reason.code.reach()).max().unwrap_or(Reach::Plan)
+    }
+
+    pub fn only_lacks_node(&self) -> bool {
+        self.reasons.iter().all(|reason| reason.code == Code::NoDestination)
     }
 
     pub fn waiting_helps(&self) -> bool {

@@ -97,8 +97,12 @@ impl<'v> Overlay<'v> {
 
     /// The nodes of which a fresh copy, running only its DaemonSets' pods, could take the pod.
     pub fn new_node_models(&self, screening: &Screening<'v>) -> impl Iterator<Item = NodeId> {
+        self.new_node_models_among(screening, self.nodes.all())
+    }
+
+    pub fn new_node_models_among(&self, screening: &Screening<'v>, among: NodeSet) -> impl Iterator<Item = NodeId> {
         let pod = screening.pod;
-        let mut models = if self.is_pinned(pod) { self.nodes.none() } else { self.nodes.all() };
+        let mut models = if self.is_pinned(pod) { self.nodes.none() } else { among };
         for rejection in &screening.rejections {
             let cured = match rejection.filter {
                 Filter::Cordoned | Filter::Taint | Filter::HostPort | Filter::VolumeLimit | Filter::Resources => true,

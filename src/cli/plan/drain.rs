@@ -1,14 +1,23 @@
 //! `rehome plan drain`
 
 use clap::{Arg, ArgAction, ArgGroup};
+use jiff::SignedDuration;
 
 use super::{Failure, IntentFlags, allow::Allow};
-use crate::api::pb::{self, plan_evictions_request::Intent};
+use crate::{
+    api::{
+        pb::{self, plan_evictions_request::Intent},
+        time,
+    },
+    cluster::parse_duration,
+};
 
 const EXAMPLES: &str = "\
 Examples:
   rehome plan drain --node worker-1
   rehome plan drain --selector pool=old --delete-emptydir-data --placement advisory
+  rehome plan drain --selector pool=old --max-unavailable 10% --afterwards replaced --surge
+  rehome plan drain spot-7 --deadline 2m --execute
   rehome plan drain worker-1 worker-2 --snapshot cluster.json -o json";
 
 /// Lets a switch be written as kubectl also takes it: `--force=true`.
@@ -51,8 +60,65 @@ pub struct Drain {
     /// Do not wait for a pod whose deletion is more than this overdue. 0 always waits
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     skip_wait_for_delete_timeout: u32,
+    /// Let the pods of running Jobs finish, instead of evicting them
+    #[arg(long)]
+    wait_for_jobs: bool,
+    /// Start an extra replica first for a Deployment that would otherwise be down or blocked
+    #[arg(long)]
+    surge: bool,
+    /// The time until the nodes go regardless, such as 2m. Overrides every protection, and needs no destination
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    deadline: Option<SignedDuration>,
+    /// Under a deadline, delete a pod past its budget at the last moment that gives it its grace
+    #[arg(long, requires = "deadline")]
+    allow_budget_violations: bool,
+    #[command(flatten)]
+    rolling: Rolling,
     #[command(flatten)]
     allow: Allow,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Afterwards {
+    /// The same node comes back
+    Rebooted,
+    /// A fresh node like it joins
+    Replaced,
+    /// It is gone for good
+    Removed,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Rolling")]
+struct Rolling {
+    /// What becomes of each node once it is empty
+    #[arg(long, value_name = "FATE")]
+    afterwards: Option<Afterwards>,
+    /// How many of the nodes may be out at once, such as 3 or 10%
+    #[arg(long, value_name = "N", requires = "afterwards")]
+    max_unavailable: Option<String>,
+    /// Finish one zone before the next
+    #[arg(long, requires = "afterwards")]
+    by_zone: bool,
+    /// A pod with nowhere else to go may be down until its node is back
+    #[arg(long, requires = "afterwards")]
+    let_pods_wait: bool,
+}
+
+impl Rolling {
+    fn read(self) -> Option<pb::Rolling> {
+        let afterwards = match self.afterwards? {
+            Afterwards::Rebooted => pb::Afterwards::Rebooted,
+            Afterwards::Replaced => pb::Afterwards::Replaced,
+            Afterwards::Removed => pb::Afterwards::Removed,
+        };
+        Some(pb::Rolling {
+            max_unavailable: self.max_unavailable.unwrap_or_default(),
+            by_zone: self.by_zone,
+            afterwards: afterwards.into(),
+            let_pods_wait: self.let_pods_wait,
+        })
+    }
 }
 
 impl IntentFlags for Drain {
@@ -68,6 +134,13 @@ impl IntentFlags for Drain {
             disable_eviction: self.disable_eviction,
             grace_period_seconds: self.grace_period.try_into().ok(),
             skip_wait_for_delete_timeout_seconds: self.skip_wait_for_delete_timeout,
+            wait_for_jobs: self.wait_for_jobs,
+            surge: self.surge,
+            rolling: self.rolling.read(),
+            deadline: self.deadline.map(|within| pb::Deadline {
+                within: Some(time::duration(within)),
+                allow_budget_violations: self.allow_budget_violations,
+            }),
         }));
         Ok(())
     }

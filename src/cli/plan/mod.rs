@@ -1,6 +1,7 @@
 //! `rehome plan`. An intent is a file with its flags, and a line in [`Plan`].
 
 mod allow;
+mod consolidate;
 mod drain;
 mod rebalance;
 mod scale_down;
@@ -16,6 +17,8 @@ use crate::api::pb;
 pub enum Plan {
     /// Empty some nodes
     Drain(Planning<drain::Drain>),
+    /// Empty the nodes that the cluster can do without
+    Consolidate(Planning<consolidate::Consolidate>),
     /// Run a descheduler policy
     Rebalance(Planning<rebalance::Rebalance>),
     /// Shrink a workload
@@ -26,6 +29,7 @@ impl Plan {
     pub fn run(self) -> Result<Exit, Failure> {
         match self {
             Self::Drain(command) => command.run(),
+            Self::Consolidate(command) => command.run(),
             Self::Rebalance(command) => command.run(),
             Self::ScaleDown(command) => command.run(),
         }
