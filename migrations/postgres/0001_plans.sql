@@ -20,3 +20,7 @@ CREATE INDEX plans_by_cluster ON plans (cluster, id);
 CREATE INDEX plans_by_caller ON plans (caller, id);
 CREATE INDEX plans_by_intent ON plans (intent, id);
 CREATE INDEX plans_by_state ON plans (state, id);
+
+-- The readiness check writes a row here and deletes it.
+CREATE TABLE probes (filler BYTEA NOT NULL);
+ALTER TABLE probes ALTER filler SET STORAGE EXTERNAL;

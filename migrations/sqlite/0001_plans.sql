@@ -19,3 +19,5 @@ CREATE INDEX plans_by_cluster ON plans (cluster, id);
 CREATE INDEX plans_by_caller ON plans (caller, id);
 CREATE INDEX plans_by_intent ON plans (intent, id);
 CREATE INDEX plans_by_state ON plans (state, id);
+
+CREATE TABLE probes (filler BLOB NOT NULL) STRICT;

@@ -3,6 +3,7 @@
 use std::{
     net::IpAddr,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
     task::{Context, Poll},
     time::Duration,
 };
@@ -10,8 +11,9 @@ use std::{
 use http::{HeaderValue, Uri, header::AUTHORIZATION};
 use tonic::{
     body::Body,
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, channel::ResponseFuture},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
+use tower::util::Oneshot;
 
 use super::{Invalid, Within, trace};
 
@@ -68,54 +70,95 @@ impl ConnectOptions {
             Some("http") => return Err(Invalid::field("--server", "certificates are given, so use https://")),
             Some(_) => return Err(Invalid::field("--server", "expected HOST:PORT, http:// or https://")),
         };
-        let mut endpoint = Endpoint::from_shared(format!("{}://{authority}", if secure { "https" } else { "http" }))
+        let endpoint = Endpoint::from_shared(format!("{}://{authority}", if secure { "https" } else { "http" }))
             .within("--server")?
             .connect_timeout(Duration::from_secs(10))
             .http2_adaptive_window(true)
             .http2_keep_alive_interval(Duration::from_secs(20));
-        if secure {
-            endpoint = endpoint.tls_config(self.tls()?).map_err(|error| {
-                Invalid(format!("--server-ca, --client-cert or --client-key: {:#}", anyhow::Error::from(error)))
-            })?;
-        }
         self.token_file.as_deref().map(bearer).transpose()?;
-        Ok(Some(Connection { channel: endpoint.connect_lazy(), token_file: self.token_file.clone() }))
+        let pems = self.pems()?;
+        let channel = if secure { pems.dial(&endpoint)? } else { endpoint.connect_lazy() };
+        let renewal = has_certificates.then_some(endpoint);
+        Ok(Some(Connection(Arc::new(Dialled { options: self.clone(), renewal, latest: Mutex::new((pems, channel)) }))))
     }
 
-    fn tls(&self) -> Result<ClientTlsConfig, Invalid> {
-        let tls = match &self.server_ca {
-            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read("--server-ca", path)?)),
+    fn pems(&self) -> Result<Pems, Invalid> {
+        let read = |flag, path: &Option<PathBuf>| path.as_deref().map(|path| read(flag, path)).transpose();
+        let identity = read("--client-cert", &self.client_cert)?.zip(read("--client-key", &self.client_key)?);
+        Ok(Pems { authority: read("--server-ca", &self.server_ca)?, identity })
+    }
+}
+
+#[derive(Default, PartialEq)]
+struct Pems {
+    authority: Option<Vec<u8>>,
+    identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Pems {
+    fn dial(&self, endpoint: &Endpoint) -> Result<Channel, Invalid> {
+        let mut tls = match &self.authority {
+            Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
             None => ClientTlsConfig::new().with_native_roots(),
         };
-        let Some((cert, key)) = self.client_cert.as_ref().zip(self.client_key.as_ref()) else { return Ok(tls) };
-        Ok(tls.identity(Identity::from_pem(read("--client-cert", cert)?, read("--client-key", key)?)))
+        if let Some((cert, key)) = &self.identity {
+            tls = tls.identity(Identity::from_pem(cert, key));
+        }
+        let endpoint = endpoint.clone().tls_config(tls).map_err(|error| {
+            Invalid(format!("--server-ca, --client-cert or --client-key: {:#}", anyhow::Error::from(error)))
+        })?;
+        Ok(endpoint.connect_lazy())
+    }
+}
+
+struct Dialled {
+    options: ConnectOptions,
+    /// Where to dial again when the certificates change, if there are any.
+    renewal: Option<Endpoint>,
+    latest: Mutex<(Pems, Channel)>,
+}
+
+impl Dialled {
+    fn channel(&self) -> Channel {
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(endpoint) = &self.renewal
+            && let Ok(pems) = self.options.pems()
+            && pems != latest.0
+        {
+            match pems.dial(endpoint) {
+                Ok(channel) => latest.1 = channel,
+                Err(error) => tracing::warn!("keeping the earlier certificates: {error}"),
+            }
+            latest.0 = pems;
+        }
+        latest.1.clone()
     }
 }
 
 /// A channel to a server, cheap to clone. [`client!`](crate::client) makes a service's client of it.
-#[derive(Clone, Debug)]
-pub struct Connection {
-    channel: Channel,
-    token_file: Option<PathBuf>,
-}
+///
+/// Each call uses the token and the certificates that the files hold then.
+#[derive(Clone)]
+pub struct Connection(Arc<Dialled>);
 
 impl From<Channel> for Connection {
     fn from(channel: Channel) -> Self {
-        Self { channel, token_file: None }
+        let latest = Mutex::new((Pems::default(), channel));
+        Self(Arc::new(Dialled { options: ConnectOptions::default(), renewal: None, latest }))
     }
 }
 
 impl tower::Service<http::Request<Body>> for Connection {
     type Response = http::Response<Body>;
     type Error = tonic::transport::Error;
-    type Future = ResponseFuture;
+    type Future = Oneshot<Channel, http::Request<Body>>;
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.channel.poll_ready(context)
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
-        match self.token_file.as_deref().map(bearer) {
+        match self.0.options.token_file.as_deref().map(bearer) {
             Some(Ok(token)) => drop(request.headers_mut().insert(AUTHORIZATION, token)),
             Some(Err(error)) => tracing::warn!("calling without a token: {error}"),
             None => {}
@@ -125,7 +168,7 @@ impl tower::Service<http::Request<Body>> for Connection {
         {
             request.headers_mut().insert(trace::HEADER, parent);
         }
-        self.channel.call(request)
+        Oneshot::new(self.0.channel(), request)
     }
 }
 

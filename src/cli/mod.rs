@@ -1,6 +1,7 @@
 //! The `rehome` command. Each subcommand is a file with its flags and a `run`.
 
 mod backend;
+mod environment;
 mod explain;
 mod failure;
 mod history;
@@ -14,7 +15,6 @@ mod tables;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use failure::{Exit, Failure};
 
 const EXAMPLES: &str = "\
@@ -27,7 +27,7 @@ Examples:
 Exit status: 0 done, 1 failed, 2 bad input, 3 the plan falls short of its goal.";
 
 /// Plans Kubernetes pod evictions by simulating them first.
-#[derive(Parser)]
+#[derive(clap::Parser)]
 #[command(name = "rehome", version, after_help = EXAMPLES)]
 #[allow(clippy::large_enum_variant, reason = "there is one, for a moment")]
 enum Command {
@@ -46,7 +46,7 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = match environment::parse::<Command>() {
         Command::Plan(command) => command.run(),
         Command::Shutdown(command) => command.run(),
         Command::Explain(command) => command.run(),

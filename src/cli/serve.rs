@@ -35,6 +35,7 @@ pub fn cancel_on_signal(token: CancellationToken) -> Result<(), Failure> {
 
 impl Serve {
     pub async fn run(self) -> Result<Exit, Failure> {
+        self.settings.check()?;
         let _telemetry = self.logs.start("rehome")?;
         let app = App::new(self.database.open().await?);
         cancel_on_signal(app.stopping.clone())?;

@@ -1,18 +1,29 @@
 //! The gRPC services, and the gate that every call passes.
 
 mod caller;
+mod gate;
+mod health;
 mod history;
+mod metrics;
 mod planner;
+mod reload;
 mod routes;
 mod serve;
+mod settings;
 mod telemetry;
+mod tls;
 mod workers;
 mod world;
+
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
 pub use caller::{Caller, Grant, Role};
-pub use serve::{Settings, in_process, serve};
+pub use gate::PageError;
+pub use routes::pages;
+pub use serve::{in_process, serve};
+pub use settings::{Settings, span};
 pub use telemetry::{LogOptions, Telemetry};
 pub use workers::work;
 
@@ -24,10 +35,12 @@ pub struct App {
     pub store: Store,
     /// Cancelled when the server starts to stop. Streams and background tasks end on it.
     pub stopping: CancellationToken,
+    health: Arc<health::Health>,
+    metrics: Arc<metrics::Metrics>,
 }
 
 impl App {
     pub fn new(store: Store) -> Self {
-        Self { store, stopping: CancellationToken::new() }
+        Self { store, stopping: CancellationToken::new(), health: Arc::default(), metrics: Arc::default() }
     }
 }

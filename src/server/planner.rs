@@ -1,10 +1,12 @@
 //! The `Planner` service.
 
+use std::time::Instant;
+
 use ring::digest;
 use tonic::{Request, Response, Status};
 use tracing::info_span;
 
-use super::{App, Caller, Role, work};
+use super::{App, Caller, Role, metrics::Metrics, work};
 use crate::{
     api::{
         Invalid, Question, Steps, World, check_name,
@@ -110,17 +112,22 @@ fn decide<R: Planned>(
     mut request: R,
     mut world: World,
     caller: String,
+    metrics: &Metrics,
 ) -> Result<(pb::GetPlanResponse, Option<NewPlan>), Status> {
     let Handling { intent, dry_run, request_id, .. } = request.handling();
     let supplied = read_input(&mut request, &mut world)?;
+    let (started, _planning) = (Instant::now(), metrics.planning());
     let answer = info_span!("plan", intent).in_scope(|| request.answer(&world))?;
-    if dry_run {
-        return Ok((request.with_answer(String::new(), answer).0, None));
-    }
+    let took = started.elapsed();
     request.trim_for_record()?;
-    let (id, cluster, objects) = (new_plan_id(), request.input().cluster.clone(), cluster::write(&supplied));
+    let (id, cluster) = (if dry_run { String::new() } else { new_plan_id() }, request.input().cluster.clone());
+    let (body, steps) = request.clone().with_answer(id.clone(), answer);
+    metrics.planned(intent, took, body.plan.as_ref());
+    if dry_run {
+        return Ok((body, None));
+    }
+    let objects = cluster::write(&supplied);
     let retry = (!request_id.is_empty()).then(|| (request_id, fingerprint(&request, &objects)));
-    let (body, steps) = request.with_answer(id.clone(), answer);
     let summary = body.plan.as_ref().map(|it| &it.summary).or(body.shutdown.as_ref().map(|it| &it.summary));
     let steps = (!cluster.is_empty()).then_some(&steps);
     let record = pb::PlanRecord {
@@ -170,8 +177,8 @@ impl App {
         if let Some(first) = self.repeated(&caller, &request).await? {
             return Ok(first);
         }
-        let (world, name) = (self.world(&cluster).await?, caller.name.clone());
-        let (body, row) = work(move |cancel| decide(request, World { cancel, ..world }, name)).await?;
+        let (world, name, metrics) = (self.world(&cluster).await?, caller.name.clone(), self.metrics.clone());
+        let (body, row) = work(move |cancel| decide(request, World { cancel, ..world }, name, &metrics)).await?;
         let Some(row) = row else { return Ok(body) };
         let retry = row.retry.clone();
         if let (false, Some((request_id, fingerprint))) = (self.store.insert_plan(row).await?, retry) {

@@ -5,6 +5,7 @@
 
 use tonic::Status;
 
+use super::gate::ADMITTED;
 use crate::plan::Cancel;
 
 struct CancelOnDrop(Cancel);
@@ -21,6 +22,8 @@ pub async fn work<T: Send + 'static>(
 ) -> Result<T, Status> {
     let waiting = CancelOnDrop(Cancel::default());
     let (cancel, span) = (waiting.0.clone(), tracing::Span::current());
-    let outcome = tokio::task::spawn_blocking(move || span.in_scope(|| job(cancel))).await;
+    // Or a caller could start any number of jobs by hanging up on each.
+    let place = ADMITTED.try_with(Clone::clone).ok();
+    let outcome = tokio::task::spawn_blocking(move || (span.in_scope(|| job(cancel)), place).0).await;
     outcome.unwrap_or_else(|fault| Err(Status::internal(format!("a fault in Rehome; please report it: {fault}"))))
 }

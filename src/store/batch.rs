@@ -1,10 +1,14 @@
 //! Group commit: plans that arrive while an insert is under way share the next one, and its flush to disk.
 
+use std::time::Duration;
+
 use sqlx::AnyPool;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{NewPlan, StoreError, insert_plans};
 
+/// A connection that has gone silent must not hold up every later plan.
+const BATCH_TIME: Duration = Duration::from_secs(25);
 const MAX_BATCH: usize = 64;
 /// A larger plan is inserted by itself, so that small ones do not wait for it.
 const MAX_BATCHED_BYTES: usize = 64 << 10;
@@ -28,7 +32,8 @@ async fn write_batches(pool: AnyPool, mut queue: mpsc::Receiver<Waiting>) {
         if plans.is_empty() {
             continue;
         }
-        let outcome = insert(&pool, &plans).await;
+        let silent = || Err(StoreError::Unavailable(format!("no answer within {BATCH_TIME:?}")));
+        let outcome = tokio::time::timeout(BATCH_TIME, insert(&pool, &plans)).await.unwrap_or_else(|_| silent());
         for (at, caller) in callers.into_iter().enumerate() {
             let _ = caller.send(match &outcome {
                 Ok(inserted) => Ok(inserted[at]),

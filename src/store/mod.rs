@@ -23,6 +23,7 @@ pub use plans::{NewPlan, StoredPlan, first_id_at, insert_plans, new_plan_id, pac
 
 /// How long a call waits for a connection before it fails.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBE_BYTES: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -130,9 +131,18 @@ impl Store {
         Timestamp::from_millisecond(millis).map_err(|error| StoreError::Damaged(error.to_string()))
     }
 
-    /// Waits for the connections to close, which leaves a SQLite database as one file.
+    /// Checks that the database answers and, if `writes`, that it has room for a plan.
+    pub async fn probe(&self, writes: bool) -> Result<(), StoreError> {
+        if !writes {
+            return Ok(self.pool.execute("SELECT 1").await.map(drop)?);
+        }
+        sqlx::query("INSERT INTO probes VALUES ($1)").bind(vec![0_u8; PROBE_BYTES]).execute(&self.pool).await?;
+        Ok(self.pool.execute("DELETE FROM probes").await.map(drop)?)
+    }
+
+    /// Waits a moment for the connections to close, which leaves a SQLite database as one file.
     pub async fn close(&self) {
-        self.pool.close().await;
+        _ = tokio::time::timeout(ACQUIRE_TIMEOUT, self.pool.close()).await;
     }
 }
 
