@@ -1,4 +1,4 @@
-//! Every test that needs no server. Most drive the built command and read its JSON.
+//! Every test that needs neither Postgres nor a Kubernetes control plane. Most drive the built command and read its JSON.
 
 mod drain_promises;
 mod drain_reports;
@@ -7,4 +7,5 @@ mod input;
 mod library;
 mod rebalance;
 mod recorded;
+mod server;
 mod support;

@@ -1,0 +1,18 @@
+//! Tests of `rehome serve`, as its callers see it. `tests/live` runs those of `records` again, on Postgres.
+
+mod access;
+mod collector;
+mod harness;
+mod lifecycle;
+mod limits;
+mod records;
+mod roles;
+mod settings;
+mod telemetry;
+mod tls;
+mod upload;
+
+/// A new, empty database.
+async fn database(folder: &std::path::Path) -> String {
+    folder.join("plans.db").display().to_string()
+}
