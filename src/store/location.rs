@@ -1,7 +1,7 @@
 //! Where the database is.
 
 use std::{
-    fmt, fs, io,
+    env, fmt, fs, io,
     path::{self, PathBuf},
     str::FromStr,
 };
@@ -17,7 +17,9 @@ pub enum Location {
 impl Location {
     /// A SQLite file in the user's data folder.
     pub fn in_data_folder() -> Option<Self> {
-        Some(Self::Sqlite(dirs::data_dir()?.join("rehome").join("rehome.db")))
+        let chosen = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        let folder = chosen.or_else(|| Some(env::home_dir()?.join(".local/share")))?;
+        Some(Self::Sqlite(folder.join("rehome/rehome.db")))
     }
 
     /// The URL to connect to. A SQLite file is first created, for its owner alone; its journals inherit that.
