@@ -2,6 +2,7 @@
 
 mod drain_promises;
 mod drain_reports;
+mod fleet;
 mod guards;
 mod input;
 mod library;
