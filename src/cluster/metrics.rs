@@ -1,6 +1,6 @@
-//! Actual usage, as the resource metrics API reports it.
+//! Actual usage, as the resource metrics API and the kubelet report it.
 
-use super::{Meta, ResourceList, Resources, Str};
+use super::{Meta, PodRef, ResourceList, Resources, Str};
 
 slim! {
     pub struct NodeMetrics {
@@ -16,6 +16,39 @@ slim! {
     pub struct ContainerMetrics {
         pub name: Str,
         pub usage: ResourceList,
+    }
+
+    /// What a kubelet serves at `/stats/summary`.
+    pub struct StatsSummary {
+        pub node: NodeStats,
+        pub pods: Vec<PodStats>,
+    }
+
+    pub struct NodeStats {
+        pub node_name: Str,
+    }
+
+    pub struct PodStats {
+        pub pod_ref: PodRef,
+        pub memory: MemoryStats,
+        #[serde(rename = "ephemeral-storage")]
+        pub ephemeral_storage: FilesystemStats,
+        #[serde(rename = "process_stats")]
+        pub process_stats: ProcessStats,
+    }
+
+    pub struct MemoryStats {
+        pub working_set_bytes: Option<i64>,
+    }
+
+    pub struct FilesystemStats {
+        pub used_bytes: Option<i64>,
+        pub inodes_used: Option<i64>,
+    }
+
+    pub struct ProcessStats {
+        #[serde(rename = "process_count")]
+        pub process_count: Option<i64>,
     }
 }
 

@@ -7,6 +7,7 @@
 mod slim;
 
 mod affinity;
+mod brief;
 mod cohort;
 mod duration;
 mod index;
@@ -30,6 +31,7 @@ mod workload;
 mod yaml;
 
 pub use affinity::*;
+pub use brief::Brief;
 pub use cohort::Cohort;
 pub use duration::parse_duration;
 pub use labels::{Annotations, HOSTNAME, Labels, ZONE};

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use strum::EnumCount;
 
 use super::{
-    Budget, Change, Claim, Cohort, Controller, InputError, Kind, Labels, Load, Node, NodeIndex, Object, ObjectKey,
-    PersistentVolume, Pod, PodAffinityTerm, PodRef, Port, Selector, Service, StorageClass, Str, Volume,
+    Brief, Budget, Change, Claim, Cohort, Controller, InputError, Kind, Labels, Load, Node, NodeIndex, Object,
+    ObjectKey, PersistentVolume, Pod, PodAffinityTerm, PodRef, Port, Selector, Service, StorageClass, Str, Volume,
     VolumeAttachment,
     index::{ANY_NAMESPACE, Index, Map, entry, hash},
 };
@@ -18,6 +18,8 @@ use super::{
 struct Host {
     /// Sorted by namespace and name, finished ones included.
     pods: Vec<Arc<Pod>>,
+    /// Sorted, one for each pod that takes room.
+    briefs: Vec<Brief>,
     load: Load,
     claims: usize,
 }
@@ -190,6 +192,13 @@ impl View {
         let host = entry(&mut self.hosts, &pod.node_name);
         if pod.is_placed() {
             host.load.add(pod.load(), if present { 1 } else { -1 });
+            let brief = Brief::from(&**pod);
+            let place = host.briefs.partition_point(|held| *held < brief);
+            if present {
+                host.briefs.insert(place, brief)
+            } else {
+                _ = host.briefs.remove(place)
+            }
             let claims = pod.claim_names().count();
             host.claims = if present { host.claims + claims } else { host.claims - claims };
         }
@@ -293,6 +302,10 @@ impl View {
         self.hosts.get(node).map(|host| (&host.load, host.claims))
     }
 
+    pub fn briefs_on(&self, node: &str) -> &[Brief] {
+        self.hosts.get(node).map_or(&[], |host| &host.briefs)
+    }
+
     /// The pods with no node.
     pub fn unscheduled(&self) -> impl Iterator<Item = &Pod> {
         self.unscheduled.values().map(Arc::as_ref)
@@ -306,6 +319,13 @@ impl View {
     /// `spec.priority`, else the value of the pod's class, else 0.
     pub fn priority(&self, pod: &Pod) -> i32 {
         pod.spec.priority.or_else(|| self.class_priority(&pod.spec.priority_class_name)).unwrap_or(0)
+    }
+
+    /// Whether the pod, or else its class, has the `preemptionPolicy` `Never`.
+    pub fn never_preempts(&self, pod: &Pod) -> bool {
+        let class = self.get(Kind::PriorityClass, "", &pod.spec.priority_class_name).and_then(body!(PriorityClass));
+        let class = class.filter(|_| pod.spec.preemption_policy.is_empty());
+        class.map_or(&pod.spec.preemption_policy, |class| &class.preemption_policy) == "Never"
     }
 
     pub fn class_priority(&self, class: &str) -> Option<i32> {

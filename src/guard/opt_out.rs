@@ -1,4 +1,4 @@
-//! The keys by which pods and nodes tell Karpenter, the cluster autoscaler and Cluster API to leave them alone.
+//! The keys by which pods and nodes tell Karpenter, the cluster autoscaler, Cluster API and batch schedulers to leave them alone.
 
 use jiff::Timestamp;
 
@@ -34,6 +34,21 @@ pub fn stays_in_drain(pod: &Pod) -> Option<(Stay, Reason)> {
         (_, Some("on-completion")) => awaited(format!("its annotation {SAFE_TO_EVICT}=on-completion")),
         _ => None,
     }
+}
+
+/// Whether the pod has told Volcano or Koordinator that it is no victim.
+pub fn preemption_opt_out(pod: &Pod) -> Option<Reason> {
+    const PREEMPTABLE: &str = "volcano.sh/preemptable";
+    const DISABLED: &str = "scheduling.koordinator.sh/disable-preemptible";
+    const COST: &str = "scheduling.koordinator.sh/eviction-cost";
+    let is_not_true = |value: &&str| !["1", "t", "T", "true", "True", "TRUE"].contains(value);
+    let marks = [
+        (PREEMPTABLE, pod.annotation(PREEMPTABLE).or(pod.labels().get(PREEMPTABLE)).filter(is_not_true)),
+        (DISABLED, pod.labels().get(DISABLED).filter(|value| *value == "true")),
+        (COST, pod.annotation(COST).filter(|value| *value == "2147483647")),
+    ];
+    let (key, value) = marks.into_iter().find_map(|(key, value)| Some((key, value?)))?;
+    Some(Reason::of_pod(Code::OptedOut, pod, format!("it is marked {key}={value}")))
 }
 
 /// The pod's own opt-outs that bind in this situation.

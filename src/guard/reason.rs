@@ -51,6 +51,7 @@ pub enum Code {
     GangMember,
     OptedOut,
     NodeOptedOut,
+    PriorityNotLower,
     Protected,
     // Pods that there is no need to evict.
     DaemonSet,
@@ -85,6 +86,8 @@ pub enum Code {
     ShutdownDisabled,
     CountOwnedElsewhere,
     ScaleDownWaits,
+    Unproven,
+    NoUsage,
     SettingIgnored,
 }
 

@@ -66,6 +66,7 @@ impl<'v> Draft<'v> {
             downtime: clearance.downtime,
             unverified: landing.unverified,
             violates_budget: clearance.violates_budget,
+            preemptor: None,
             rules: terms.rules,
             batch: 1,
             chain_seconds: 0,

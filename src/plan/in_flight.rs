@@ -68,7 +68,9 @@ impl InFlight {
 
 impl Held {
     fn nominate(&self, view: &mut View) {
-        let mut pod = view.pod(self.pod.namespace(), self.pod.name()).unwrap_or(&self.pod).clone();
+        let known = view.pod(self.pod.namespace(), self.pod.name());
+        let mut pod = known.unwrap_or(&self.pod).clone();
+        pod.is_expected = known.is_none();
         if !pod.is_bound() {
             pod.status.nominated_node_name.clone_from(&self.node);
             put(view, pod);

@@ -11,12 +11,16 @@ mod in_flight;
 mod landing;
 pub mod ordering;
 mod outcome;
+mod preempt;
+mod pressure;
 pub mod rebalance;
 mod recheck;
 mod request;
 mod room;
 mod scale_down;
+mod shrink_order;
 mod shutdown;
+mod taints;
 mod terms;
 mod timing;
 mod unchecked;
@@ -29,11 +33,15 @@ pub use fleet::{ExtraNodes, Fleet, NodeFate};
 pub use in_flight::{Held, InFlight};
 pub use landing::is_replaced;
 pub use outcome::*;
+pub use preempt::Preempt;
+pub use pressure::{Pressure, Signal};
 pub use rebalance::Rebalance;
 pub use recheck::{Recheck, Rechecked};
 pub use request::*;
 pub use scale_down::ScaleDown;
+pub use shrink_order::Order;
 pub use shutdown::*;
+pub use taints::Taints;
 pub use terms::*;
 
 use crate::cluster::{Pod, View};
@@ -48,6 +56,9 @@ pub fn plan(view: &View, request: &Request) -> Result<Plan, PlanError> {
         Intent::Consolidate(consolidate) => consolidate.plan(&mut draft),
         Intent::Rebalance(rebalance) => rebalance.plan(&mut draft),
         Intent::ScaleDown(scale_down) => scale_down.plan(&mut draft),
+        Intent::Preempt(preempt) => preempt.plan(&mut draft),
+        Intent::Taints(taints) => taints.plan(&mut draft),
+        Intent::Pressure(pressure) => pressure.plan(&mut draft),
     }?;
     unless_cancelled(draft.finish(goal_met))
 }
@@ -58,7 +69,7 @@ impl Intent {
         match self {
             Self::Drain(_) => Drain::evict_again(draft, pod, terms),
             Self::Consolidate(_) => Consolidate::evict_again(draft, pod),
-            Self::ScaleDown(_) => draft.evict(pod, terms),
+            Self::ScaleDown(_) | Self::Preempt(_) | Self::Taints(_) | Self::Pressure(_) => draft.evict(pod, terms),
             Self::Rebalance(rebalance) => rebalance.evict_again(draft, pod, terms.cause),
         }
     }

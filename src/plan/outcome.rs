@@ -64,6 +64,8 @@ pub struct Eviction {
     /// What kept the destination from being checked.
     pub unverified: Option<Reason>,
     pub violates_budget: bool,
+    /// The pending pod that this move makes room for.
+    pub preemptor: Option<Placement>,
     /// What the funnel asked of this move, and asks again at its claim.
     pub rules: Rules,
     /// From 1. In a rolling drain, a batch starts once the nodes of the one before are back.

@@ -40,6 +40,9 @@ impl Recheck {
                 draft.change_node(node, step.change.clone());
             }
         }
+        if let Some(reason) = eviction.preemptor.as_ref().and_then(|placement| placement.lapse(&mut draft)) {
+            return Rechecked::Refused(reason.into());
+        }
         // Only a violation that the approver saw may go ahead.
         let is_strict = eviction.rules.budgets == Budgets::Violable && !eviction.violates_budget;
         let rules = if is_strict { Rules { budgets: Budgets::Together, ..eviction.rules } } else { eviction.rules };

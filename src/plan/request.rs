@@ -8,7 +8,7 @@ use std::sync::{
 
 use jiff::Timestamp;
 
-use super::{Consolidate, Drain, Held, InFlight, Rebalance, ScaleDown};
+use super::{Consolidate, Drain, Held, InFlight, Preempt, Pressure, Rebalance, ScaleDown, Taints};
 use crate::{
     cluster::{Kind, NodeId, Pod, View, Workload},
     guard::{Allowances, Hold, Limits},
@@ -46,6 +46,9 @@ pub enum Intent {
     Consolidate(Consolidate),
     Rebalance(Rebalance),
     ScaleDown(ScaleDown),
+    Preempt(Preempt),
+    Taints(Taints),
+    Pressure(Pressure),
 }
 
 /// Settings that every intent has.

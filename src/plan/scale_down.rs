@@ -6,8 +6,9 @@ use itertools::Itertools;
 use strum::EnumMessage;
 
 use super::{
-    Action, Draft, Need, PlanError, Rules, Terms,
+    Action, Draft, Need, Order, PlanError, Rules, Terms,
     ordering::{by_size_newer, by_size_older, is_active_replica_set, sort_loosely, with_ranks},
+    shrink_order::Census,
 };
 use crate::{
     cluster::{Amount, Controller, Kind, Pod, View, Workload},
@@ -19,6 +20,7 @@ pub struct ScaleDown {
     /// Its kind may be written as kubectl takes it, such as `deploy`.
     pub workload: Workload,
     pub replicas: u32,
+    pub order: Order,
 }
 
 const KINDS: [(Kind, &str); 4] = [
@@ -57,6 +59,11 @@ impl ScaleDown {
             draft.warn(Reason::new(Code::CountOwnedElsewhere, &workload, message));
         }
         match kind {
+            Kind::StatefulSet if self.order != Order::Controller => {
+                return Err(PlanError::Invalid(format!(
+                    "{workload} always loses its highest ordinals: leave out the order"
+                )));
+            }
             Kind::StatefulSet => shrink_stateful_set(draft, controller, wanted),
             Kind::Deployment if !view.knows(Kind::ReplicaSet) => {
                 return Err(PlanError::Invalid(format!(
@@ -65,12 +72,27 @@ impl ScaleDown {
             }
             Kind::Deployment => {
                 for (set, size) in set_sizes(view, controller, wanted) {
-                    shrink_set(draft, Kind::ReplicaSet, set, size);
+                    self.shrink(draft, &workload, Kind::ReplicaSet, set, size);
                 }
             }
-            _ => shrink_set(draft, kind, controller, wanted),
+            _ => self.shrink(draft, &workload, kind, controller, wanted),
         }
         Ok(true)
+    }
+
+    fn shrink<'v>(&self, draft: &mut Draft<'v>, workload: &Workload, kind: Kind, set: &'v Controller, size: i64) {
+        if self.order == Order::Controller {
+            return shrink_set(draft, kind, set, size);
+        }
+        let mut census = Census::new(draft, self.order, &active_pods(draft.view.pods_of(workload)));
+        let mut pods =
+            ranked(draft, kind, set).into_iter().map(|(pod, _)| (pod, draft.overlay.home(pod))).collect_vec();
+        while pods.len() as i64 > size
+            && !draft.is_cancelled()
+            && let Some((pod, cause, detail)) = census.pick(&mut pods)
+        {
+            remove(draft, pod, cause, &detail, &[]);
+        }
     }
 }
 

@@ -126,12 +126,17 @@ impl<'v> Overlay<'v> {
         screening.failures(node).collect()
     }
 
+    /// The node's nominees that `pod` must yield to.
+    pub(super) fn waiting(&self, pod: &Pod, node: NodeId) -> impl Iterator<Item = &'v Pod> {
+        let outranks = |other: &&Pod| other.id() != pod.id() && self.view.priority(other) >= self.view.priority(pod);
+        let nominees = self.nominees.get(&node).into_iter().flatten().copied();
+        nominees.filter(outranks).filter(|other| self.copies(other).is_empty())
+    }
+
     /// A node must also pass with its nominees of equal or higher priority in place. Returns whether it does.
     pub(super) fn screen_nominees(&mut self, screening: &mut Screening<'v>, node: NodeId) -> bool {
-        let (pod, view) = (screening.pod, self.view);
-        let outranks = |other: &&Pod| other.id() != pod.id() && view.priority(other) >= view.priority(pod);
-        let waiting = self.nominees.get(&node).into_iter().flatten().copied().filter(outranks);
-        let waiting: Vec<&Pod> = waiting.filter(|other| self.copies(other).is_empty()).collect();
+        let pod = screening.pod;
+        let waiting: Vec<&Pod> = self.waiting(pod, node).collect();
         if !waiting.is_empty() && screening.feasible.contains(node) {
             let crowded = self.trying(|overlay| {
                 waiting.iter().for_each(|other| overlay.add(other, node));

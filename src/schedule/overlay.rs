@@ -149,8 +149,12 @@ impl<'v> Overlay<'v> {
 
     /// The pods that take room on a node now: those that stayed, by name, and then the arrivals.
     pub fn pods_on(&self, node: NodeId) -> impl Iterator<Item = &'v Pod> {
-        let stayed = self.view.pods_on(self.nodes.name(node)).filter(|pod| pod.is_placed() && !self.has_left(pod));
-        stayed.chain(self.arrivals(node).iter().copied())
+        self.residents(node).chain(self.arrivals(node).iter().copied())
+    }
+
+    /// Only those that stayed.
+    pub fn residents(&self, node: NodeId) -> impl Iterator<Item = &'v Pod> {
+        self.view.pods_on(self.nodes.name(node)).filter(|pod| pod.is_placed() && !self.has_left(pod))
     }
 
     pub fn is_cordoned(&self, node: NodeId) -> bool {

@@ -86,17 +86,21 @@ impl<'v> Overlay<'v> {
         Field::new(spread.bond.topology, counts.map(|(node, count)| (node, count.lasting)))
     }
 
-    /// The nodes on which one more pod would break a hard constraint.
-    pub(super) fn overfull(&self, pod: &Pod, demands: &Demands<'v>, spread: &Spread<'v>) -> NodeSet {
-        let counted = self.counted_nodes(pod, demands, spread);
-        let (counts, topology) = (self.spread_counts(spread, &counted), spread.bond.topology);
-        let domains = topology.domains_in(&counted);
+    /// A hard constraint's counts, and the highest with which a domain can take one more pod.
+    pub(super) fn spread_ceiling(&self, spread: &Spread<'v>, counted: &NodeSet) -> (Field<'v>, i64) {
+        let (counts, domains) = (self.spread_counts(spread, counted), spread.bond.topology.domains_in(counted));
         let all_occupied = counts.touched.len() == domains;
         let enough = domains as i64 >= spread.constraint.min_domains.unwrap_or(1).into();
         let fewest =
             counts.touched.iter().map(|domain| counts.of_domain(*domain)).min().filter(|_| all_occupied && enough);
         let most = fewest.unwrap_or(0) + i64::from(spread.constraint.max_skew) - i64::from(spread.counts_itself);
-        let mut overfull = self.nodes.none();
+        (counts, most)
+    }
+
+    /// The nodes on which one more pod would break a hard constraint.
+    pub(super) fn overfull(&self, pod: &Pod, demands: &Demands<'v>, spread: &Spread<'v>) -> NodeSet {
+        let (counts, most) = self.spread_ceiling(spread, &self.counted_nodes(pod, demands, spread));
+        let (topology, mut overfull) = (spread.bond.topology, self.nodes.none());
         let over = counts.touched.iter().filter(|domain| counts.of_domain(**domain) > most);
         over.for_each(|domain| topology.add_domain(*domain, &mut overfull));
         overfull

@@ -36,6 +36,10 @@ impl Tally<'_> {
         }
     }
 
+    pub fn on(&self, node: NodeId) -> Count {
+        self.by_node.get(&node).copied().unwrap_or_default()
+    }
+
     /// The nodes that hold one of the pods, in no order.
     pub fn nodes(&self) -> impl Iterator<Item = (NodeId, Count)> {
         self.by_node.iter().map(|(node, count)| (*node, *count))
@@ -97,6 +101,11 @@ pub struct Tallies<'v> {
 impl<'v> Tallies<'v> {
     pub fn get(&self, id: TallyId) -> &Tally<'v> {
         &self.tallies[id]
+    }
+
+    /// Whether a tally is about this pod.
+    pub fn counts(&self, id: TallyId, pod: &'v Pod) -> bool {
+        self.cohorts.get(&Cohort(pod)).is_some_and(|followed| followed.tallies.contains(&id))
     }
 
     /// The tally of these cohorts' pods. Rules that come to the same cohorts share one.
