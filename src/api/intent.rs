@@ -1,12 +1,12 @@
 //! Each intent, from its message to the core.
 
 use super::{
-    Invalid, Within, fleet,
+    Invalid, Within, fleet, forecast,
     pb::{self, plan_evictions_request::Intent as Asked},
 };
 use crate::{
     cluster::{Selector, Str, Workload},
-    plan::{Drain, Intent, Rebalance, ScaleDown, rebalance::Policy},
+    plan::{Drain, Intent, Order, Preempt, Rebalance, ScaleDown, rebalance::Policy},
 };
 
 pub(super) fn read(intent: Option<&Asked>, approve: bool) -> Result<Intent, Invalid> {
@@ -16,6 +16,9 @@ pub(super) fn read(intent: Option<&Asked>, approve: bool) -> Result<Intent, Inva
         Asked::Consolidate(asked) => fleet::consolidate(asked).map(Intent::Consolidate),
         Asked::Rebalance(asked) => rebalance(asked, approve).map(Intent::Rebalance),
         Asked::ScaleDown(asked) => scale_down(asked).map(Intent::ScaleDown),
+        Asked::Preempt(asked) => preempt(asked).map(Intent::Preempt),
+        Asked::Taints(asked) => forecast::taints(asked).map(Intent::Taints),
+        Asked::Pressure(asked) => forecast::pressure(asked).map(Intent::Pressure),
     }
 }
 
@@ -51,13 +54,29 @@ fn rebalance(asked: &pb::Rebalance, approve: bool) -> Result<Rebalance, Invalid>
     Ok(Rebalance { policy, steer: asked.steer.unwrap_or(approve) })
 }
 
+fn preempt(asked: &pb::Preempt) -> Result<Preempt, Invalid> {
+    let pod = |text: &String| pod_name("preempt.pods", text).map(|(namespace, name)| (namespace.into(), name.into()));
+    Ok(Preempt {
+        pods: asked.pods.iter().map(pod).collect::<Result<_, _>>()?,
+        nodes: asked.nodes.iter().map(Str::new).collect(),
+        gang: asked.gang,
+        allow_budget_violations: asked.allow_budget_violations,
+        relocate: asked.relocate,
+        max_steps: asked.max_steps,
+    })
+}
+
 fn scale_down(asked: &pb::ScaleDown) -> Result<ScaleDown, Invalid> {
     let [kind, namespace, name] = asked.workload.split('/').collect::<Vec<_>>()[..] else {
         let cause = format!("expected KIND/NAMESPACE/NAME but found {:?}", asked.workload);
         return Err(Invalid::field("scale_down.workload", cause));
     };
-    pb::ScaleDownOrder::try_from(asked.order).within("scale_down.order")?;
     Ok(ScaleDown {
+        order: match pb::ScaleDownOrder::try_from(asked.order).within("scale_down.order")? {
+            pb::ScaleDownOrder::Unspecified | pb::ScaleDownOrder::Controller => Order::Controller,
+            pb::ScaleDownOrder::Spread => Order::Spread,
+            pb::ScaleDownOrder::Pack => Order::Pack,
+        },
         workload: Workload::new(kind, namespace, name),
         replicas: asked.replicas.ok_or_else(|| Invalid::field("scale_down.replicas", "is required"))?,
     })

@@ -3,6 +3,7 @@
 mod client;
 mod explain;
 mod fleet;
+mod forecast;
 mod intent;
 mod invalid;
 mod outcome;

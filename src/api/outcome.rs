@@ -74,6 +74,7 @@ impl From<&Eviction> for pb::Eviction {
             surge: eviction.rules.budgets == Budgets::Surged,
             last_start: eviction.last_call.map(|call| time::timestamp(call.at)),
             waits_for_node: eviction.waits_for_node,
+            preemptor: eviction.preemptor.as_ref().map(|placement| (&placement.pod).into()),
         }
     }
 }
@@ -129,6 +130,9 @@ impl pb::Summary {
             0 => "no evictions".into(),
             count => format!("{} in {}", counted(count, "eviction"), counted(waves as usize, "wave")),
         };
+        if !plan.placements.is_empty() {
+            facts = format!("{} placed, {facts}", counted(plan.placements.len(), "pod"));
+        }
         if downtime > 0 {
             facts += &format!(", {downtime} with downtime");
         }

@@ -148,6 +148,21 @@ impl fmt::Display for Taint {
     }
 }
 
+impl std::str::FromStr for Taint {
+    type Err = String;
+
+    /// As `kubectl taint` takes it.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (pair, effect) = text.rsplit_once(':').unwrap_or_default();
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let effect = effect.parse().ok().filter(|effect| *effect != Effect::Any && !key.is_empty());
+        let expected = "KEY[=VALUE]:EFFECT, with the effect NoExecute, NoSchedule or PreferNoSchedule";
+        effect
+            .map(|effect| Self::new(key, value, effect))
+            .ok_or_else(|| format!("expected {expected}, but found {text:?}"))
+    }
+}
+
 impl Toleration {
     pub fn tolerates(&self, taint: &Taint) -> bool {
         let canonical = |text: &Str| text.parse::<i64>().ok().filter(|number| number.to_string() == *text);

@@ -117,7 +117,7 @@ impl Pressure {
     /// The node's pods that the kubelet may evict. The others are skipped.
     fn tenants<'v>(&self, draft: &mut Draft<'v>) -> Result<Vec<Tenant<'v>>, PlanError> {
         let (view, node) = (draft.view, &self.node);
-        if let Some(other) = self.stats.iter().map(|it| &it.node.node_name).find(|it| !it.is_empty() && *it != node) {
+        if let Some(other) = self.stats.iter().map(|it| &it.node.node_name).find(|it| *it != node) {
             return Err(PlanError::Invalid(format!("the stats summary is of {other}, not of {node}")));
         }
         let stats = self.stats.iter().flat_map(|summary| &summary.pods);

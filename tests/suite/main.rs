@@ -3,10 +3,14 @@
 mod drain_promises;
 mod drain_reports;
 mod fleet;
+mod forecasts;
 mod guards;
 mod input;
 mod library;
+mod preempt;
+mod preempt_optimum;
 mod rebalance;
 mod recorded;
+mod scale_down_orders;
 mod server;
 mod support;

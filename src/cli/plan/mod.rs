@@ -3,8 +3,11 @@
 mod allow;
 mod consolidate;
 mod drain;
+mod preempt;
+mod pressure;
 mod rebalance;
 mod scale_down;
+mod taints;
 
 use super::{
     Exit, Failure,
@@ -23,6 +26,12 @@ pub enum Plan {
     Rebalance(Planning<rebalance::Rebalance>),
     /// Shrink a workload
     ScaleDown(Planning<scale_down::ScaleDown>),
+    /// Make room for pending pods
+    Preempt(Planning<preempt::Preempt>),
+    /// Forecast whom NoExecute taints will evict, and when
+    Taints(Planning<taints::Taints>),
+    /// Forecast whom a kubelet evicts when its node runs short
+    Pressure(Planning<pressure::Pressure>),
 }
 
 impl Plan {
@@ -32,6 +41,9 @@ impl Plan {
             Self::Consolidate(command) => command.run(),
             Self::Rebalance(command) => command.run(),
             Self::ScaleDown(command) => command.run(),
+            Self::Preempt(command) => command.run(),
+            Self::Taints(command) => command.run(),
+            Self::Pressure(command) => command.run(),
         }
     }
 }

@@ -12,6 +12,10 @@ Examples:
 enum Order {
     /// As the workload's controller would, if left to itself
     Controller,
+    /// Keep the zones even, and then the nodes
+    Spread,
+    /// Empty as many nodes as can be
+    Pack,
 }
 
 #[derive(clap::Args)]
@@ -32,6 +36,8 @@ impl IntentFlags for ScaleDown {
     fn fill(self, request: &mut pb::PlanEvictionsRequest) -> Result<(), Failure> {
         let order = match self.order {
             Order::Controller => pb::ScaleDownOrder::Controller,
+            Order::Spread => pb::ScaleDownOrder::Spread,
+            Order::Pack => pb::ScaleDownOrder::Pack,
         };
         let intent = pb::ScaleDown { workload: self.workload, replicas: Some(self.replicas), order: order.into() };
         request.intent = Some(Intent::ScaleDown(intent));

@@ -167,7 +167,7 @@ impl<'v> Session<'_, 'v> {
         let keeps_replica = rules.keeps_replica && !request.options.allow.last_replica;
         let caps = self.draft.limits.caps().map(|(cap, ..)| cap);
         for pod in pods {
-            let workload = self.draft.accounts.workload(view, request, pod);
+            let workload = self.draft.kin(pod).workload;
             let spare = self.draft.spare_replicas(pod).filter(|_| keeps_replica && pod.is_healthy());
             if let Some((workload, (_, spare))) = workload.zip(spare) {
                 pools.draw(&mut charges, Source::Replicas(workload), firm(spare), 1);
