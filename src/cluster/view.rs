@@ -236,6 +236,11 @@ impl View {
         self.known[kind as usize]
     }
 
+    /// Makes a kind unknown again. Delete its objects first.
+    pub fn forget(&mut self, kind: Kind) {
+        self.known[kind as usize] = false;
+    }
+
     /// The objects that exist but could not be read, each with the cause.
     pub fn unreadable(&self) -> impl Iterator<Item = (&ObjectKey, &Str)> {
         self.unreadable.iter()

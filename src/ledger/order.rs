@@ -1,0 +1,245 @@
+//! A plan as an executor sees it: a graph of steps.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+};
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    api::{
+        Invalid,
+        pb::{self, mark::Setting},
+    },
+    cluster::{Kind, Meta, Str, View, Workload},
+    guard::Code,
+    plan::{Action, Eviction, Held, Intent, NodeChange, Plan, Request, Rules, Shutdown},
+};
+
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Order {
+    /// The request behind the plan, without its objects. A shutdown has none, and so no recheck.
+    request: Option<pb::PlanEvictionsRequest>,
+    pub(super) steps: Vec<Step>,
+    /// The room that the plan makes for pending pods.
+    pub(super) held: Vec<Held>,
+    /// The pods go whatever happens: no window, cap, cooldown or slow start holds them, and no failure halts others.
+    pub(super) is_urgent: bool,
+    /// Whether moving the pods is pointless if they come back.
+    pub(super) backs_off: bool,
+    /// The node that shuts down.
+    pub(super) shutdown: Option<Str>,
+    #[serde(skip)]
+    parsed: OnceLock<Option<Result<Request, Invalid>>>,
+    #[serde(skip)]
+    chains: OnceLock<Vec<u32>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Step {
+    pub task: Task,
+    /// Each is an earlier step.
+    pub after: Vec<usize>,
+    /// From this time on, the step no longer waits for `after`.
+    pub latest: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Task {
+    /// Done once the view shows it. Unless it is lasting, it is undone however the plan ends.
+    Mark { mark: pb::Mark, is_lasting: bool },
+    /// Undoes the mark at this index: once its `after` steps are done, if it has any, or else when the plan stops.
+    Unmark(usize),
+    /// The plan fails if an essential one cannot be made. Any other is dropped.
+    Remove { eviction: Box<Eviction>, is_essential: bool },
+    Scale(pb::Rescale),
+    /// Done once the view shows the node empty.
+    Empty(Str),
+    /// Done once the caller reports the node back.
+    Back(Str),
+    /// Only joins steps, which saves an edge from each of many to each of many.
+    Join,
+}
+
+impl Step {
+    pub fn eviction(&self) -> Option<&Eviction> {
+        if let Task::Remove { eviction, .. } = &self.task { Some(eviction) } else { None }
+    }
+}
+
+pub(super) fn backs_off(intent: &str) -> bool {
+    matches!(intent, "rebalance" | "consolidate")
+}
+
+fn target(kind: Kind, meta: &Meta) -> Option<pb::Target> {
+    let (namespace, name, uid) = (meta.namespace.to_string(), meta.name.to_string(), meta.uid.to_string());
+    Some(pb::Target { kind: kind.name().into(), namespace, name, uid })
+}
+
+impl pb::Target {
+    pub(super) fn workload(&self) -> Workload {
+        Workload::new(&self.kind, &self.namespace, &self.name)
+    }
+}
+
+impl Order {
+    /// The steps that carry out a plan, or why it cannot be carried out. `view` is the one that it was made from.
+    pub fn of_plan(view: &View, asked: &pb::PlanEvictionsRequest, request: &Request, plan: &Plan) -> Result<Self, String> {
+        let mut order = Self { request: Some(asked.clone()), ..Self::default() };
+        let intent = asked.intent.as_ref().map_or("", <&str>::from);
+        if matches!(intent, "taints" | "pressure") {
+            return Err("it is a forecast of what Kubernetes will do by itself".into());
+        }
+        order.backs_off = backs_off(intent);
+        let mut marks = plan.node_steps.iter().map(|step| order.change_node(view, &step.node, &step.change)).collect_vec();
+        if let Intent::ScaleDown(scale_down) = &request.intent {
+            if let Some(owned) = plan.warnings.iter().find(|warning| warning.code == Code::CountOwnedElsewhere)
+                && !request.options.allow.owned_count
+            {
+                return Err(format!("{}; allow an owned count to scale it all the same", owned.message));
+            }
+            if !plan.goal_met {
+                return Err("it falls short, and a controller cannot be told to scale only part of the way".into());
+            }
+            let (kind, controller) = scale_down.target(view).map_err(|error| error.to_string())?;
+            let (expected, replicas) = (controller.replicas() as i32, scale_down.replicas as i32);
+            let costs = if kind == Kind::StatefulSet { Vec::new() } else { order.make_cheapest(view, &plan.evictions) };
+            let rescale = pb::Rescale { target: target(kind, &controller.metadata), expected, replicas };
+            marks.push(order.push(Task::Scale(rescale), costs));
+        }
+        let ready = order.push(Task::Join, marks);
+
+        let cordons = plan.node_steps.iter().filter(|step| step.change == NodeChange::Cordon);
+        let mut emptied: BTreeSet<&Str> = cordons.map(|step| &step.node).collect();
+        for eviction in &plan.evictions {
+            let after = eviction.after.iter().map(|id| ready + *id as usize).chain([ready]).collect();
+            let is_essential = emptied.contains(&eviction.node) || !plan.placements.is_empty();
+            order.push(Task::Remove { eviction: Box::new(eviction.clone()), is_essential }, after);
+        }
+        plan.skipped.iter().filter(|skipped| skipped.blocking).for_each(|skipped| _ = emptied.remove(&skipped.node));
+        let mut leaving = plan.evictions.iter().map(|it| (&it.node, ready + it.id as usize)).into_group_map();
+        for node in emptied {
+            order.push(Task::Empty(node.clone()), [leaving.remove(node).unwrap_or_default(), vec![ready]].concat());
+        }
+        for placement in &plan.placements {
+            let pod = view.same_pod(&placement.pod);
+            order.held.extend(pod.map(|pod| Held { pod: Arc::new(pod.clone()), node: placement.node.clone() }));
+        }
+        Ok(order.with_undoing())
+    }
+
+    /// Cordons the node, then deletes the pods of each band together.
+    pub fn of_shutdown(view: &View, shutdown: &Shutdown) -> Self {
+        let mut order = Self { is_urgent: true, shutdown: Some(shutdown.node.clone()), ..Self::default() };
+        let mut before = order.change_node(view, &shutdown.node, &NodeChange::Cordon);
+        for (wave, band) in (1..).zip(&shutdown.bands) {
+            let mut members = vec![before];
+            for entry in band.pods.iter().filter(|entry| !entry.left_to_kubelet) {
+                let eviction = Box::new(Eviction {
+                    wave,
+                    detail: format!("{} is shutting down", shutdown.node),
+                    workload: view.same_pod(&entry.pod).and_then(|pod| view.workload_of(pod)),
+                    // With no grace at all the pod's record would go before its containers have stopped.
+                    grace_seconds: Some(entry.grace_seconds.max(1)),
+                    id: order.steps.len() as u32,
+                    pod: entry.pod.clone(),
+                    node: shutdown.node.clone(),
+                    destination: None,
+                    after: Vec::new(),
+                    not_before: None,
+                    cause: "NodeShutdown".into(),
+                    action: Action::Delete,
+                    replaced: false,
+                    downtime: false,
+                    unverified: None,
+                    violates_budget: false,
+                    rules: Rules::FORCED,
+                });
+                members.push(order.push(Task::Remove { eviction, is_essential: true }, vec![before]));
+            }
+            before = order.push(Task::Join, members);
+        }
+        order.with_undoing()
+    }
+
+    fn push(&mut self, task: Task, after: Vec<usize>) -> usize {
+        self.steps.push(Step { task, after, latest: None });
+        self.steps.len() - 1
+    }
+
+    fn push_mark(&mut self, target: Option<pb::Target>, setting: Setting, after: Vec<usize>) -> usize {
+        let is_lasting = matches!(setting, Setting::Cordon(_));
+        self.push(Task::Mark { mark: pb::Mark { target, setting: Some(setting), expire_time: None }, is_lasting }, after)
+    }
+
+    fn change_node(&mut self, view: &View, node: &str, change: &NodeChange) -> usize {
+        let setting = match change {
+            NodeChange::Cordon => Setting::Cordon(true),
+            NodeChange::Taint(taint) => {
+                let (key, value, effect) = (taint.key.to_string(), taint.value.to_string(), taint.effect.to_string());
+                Setting::Taint(pb::MarkTaint { key, value, effect })
+            }
+        };
+        self.push_mark(view.node(node).and_then(|node| target(Kind::Node, &node.metadata)), setting, Vec::new())
+    }
+
+    /// Gives the pods the lowest deletion cost, so that their controller picks them.
+    fn make_cheapest(&mut self, view: &View, evictions: &[Eviction]) -> Vec<usize> {
+        let cost = Setting::Annotation(pb::MarkEntry { key: DELETION_COST.into(), value: i32::MIN.to_string() });
+        let pods = evictions.iter().filter_map(|eviction| view.same_pod(&eviction.pod));
+        pods.map(|pod| self.push_mark(target(Kind::Pod, &pod.metadata), cost.clone(), Vec::new())).collect()
+    }
+
+    /// Adds an undoing for each mark that has none yet.
+    fn with_undoing(mut self) -> Self {
+        let mut marks = BTreeSet::new();
+        for (index, step) in self.steps.iter().enumerate() {
+            match step.task {
+                Task::Mark { .. } => _ = marks.insert(index),
+                Task::Unmark(mark) => _ = marks.remove(&mark),
+                _ => {}
+            }
+        }
+        marks.into_iter().for_each(|mark| _ = self.push(Task::Unmark(mark), Vec::new()));
+        self
+    }
+
+    /// The plan's own request. Its time and ledger are still to be set.
+    pub(super) fn request(&self) -> Option<&Result<Request, Invalid>> {
+        self.parsed.get_or_init(|| self.request.as_ref().map(|asked| asked.read(Timestamp::UNIX_EPOCH))).as_ref()
+    }
+
+    /// For each step, the length of the longest chain that waits for it.
+    pub(super) fn chains(&self) -> &[u32] {
+        self.chains.get_or_init(|| {
+            let mut chains = vec![0; self.steps.len()];
+            for (index, step) in self.steps.iter().enumerate().rev() {
+                step.after.iter().for_each(|earlier| chains[*earlier] = chains[*earlier].max(chains[index] + 1));
+            }
+            chains
+        })
+    }
+
+    /// The mark that a step sets or undoes.
+    pub(super) fn mark(&self, index: usize) -> Option<&pb::Mark> {
+        match &self.steps[index].task {
+            Task::Mark { mark, .. } => Some(mark),
+            Task::Unmark(mark) => self.mark(*mark),
+            _ => None,
+        }
+    }
+
+    pub(super) fn rescale(&self) -> Option<(usize, &pb::Rescale)> {
+        let mut steps = self.steps.iter().enumerate();
+        steps.find_map(|(index, step)| if let Task::Scale(rescale) = &step.task { Some((index, rescale)) } else { None })
+    }
+
+    pub(super) fn awaits_reports(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.task, Task::Back(_)))
+    }
+}
