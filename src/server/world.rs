@@ -7,11 +7,14 @@ use super::App;
 use crate::api::World;
 
 impl App {
-    /// A cluster as it is now. With no name, an empty world.
-    pub async fn world(&self, cluster: &str) -> Result<World, Status> {
+    /// A cluster as this replica has it in memory. With no name, an empty world. `intent` is the request's, if any.
+    pub async fn world(&self, cluster: &str, intent: &str) -> Result<World, Status> {
         if cluster.is_empty() {
             return Ok(World::at(Timestamp::now()));
         }
-        Err(Status::not_found(format!("no agent has synced a cluster named {cluster:?}")))
+        let live = self.mirror(cluster).await?.live();
+        live.require_current()?;
+        let now = live.now();
+        Ok(World { view_age: Some(now.duration_since(live.row.heard)), ..live.state.world(now, intent) })
     }
 }
