@@ -75,7 +75,8 @@ impl Listing {
 
     pub async fn next_page(&mut self, kubernetes: &Kubernetes) -> Result<Option<Vec<Change>>, Fault> {
         let Some(params) = self.next.take() else { return Ok(None) };
-        let request = kube::core::Request::new(collection(self.kind)).list(&params).map_err(|it| Fault::new(400, it))?;
+        let request =
+            kube::core::Request::new(collection(self.kind)).list(&params).map_err(|it| Fault::new(400, it))?;
         let patience = Duration::from_secs(if is_metric(self.kind) { 10 } else { 90 });
         let text = tokio::time::timeout(patience, kubernetes.client.request_text(request)).await;
         let text = text.map_err(|_| Fault::new(0, format!("no answer in {patience:?}")))??;

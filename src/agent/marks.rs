@@ -46,7 +46,8 @@ fn notes(text: Option<&str>) -> Vec<Note> {
 
 impl pb::Target {
     pub(super) fn path(&self) -> Result<String, Fault> {
-        let kind = Kind::of("", &self.kind).ok_or_else(|| Fault::new(400, format!("no kind is named {:?}", self.kind)))?;
+        let kind =
+            Kind::of("", &self.kind).ok_or_else(|| Fault::new(400, format!("no kind is named {:?}", self.kind)))?;
         Ok(path(kind, &self.namespace, &self.name))
     }
 }
@@ -130,7 +131,12 @@ impl Edit {
 
 impl Kubernetes {
     /// Reads, changes and writes an object, again if it was written meanwhile. What changes nothing is not sent.
-    async fn edit(&self, place: &str, uid: &str, change: impl Fn(&mut Edit) -> Result<(), Fault>) -> Result<StepReport, Fault> {
+    async fn edit(
+        &self,
+        place: &str,
+        uid: &str,
+        change: impl Fn(&mut Edit) -> Result<(), Fault>,
+    ) -> Result<StepReport, Fault> {
         let mut tries = 0;
         loop {
             let Some(object) = self.read(place, uid).await? else { return Ok(StepReport::gone()) };
@@ -152,7 +158,8 @@ impl Kubernetes {
     }
 
     pub(super) async fn mark(&self, mark: &pb::Mark, plan: &str) -> Result<StepReport, Fault> {
-        let (target, until) = (mark.target.clone().unwrap_or_default(), time::read_timestamp("", mark.expire_time).ok().flatten());
+        let (target, until) =
+            (mark.target.clone().unwrap_or_default(), time::read_timestamp("", mark.expire_time).ok().flatten());
         let setting = mark.setting.as_ref().ok_or_else(|| Fault::new(400, "the agent is too old for this setting"))?;
         self.edit(&target.path()?, &target.uid, |edit| edit.set(setting, plan, until)).await
     }

@@ -16,7 +16,9 @@ fn outcome(fault: &Fault, removal: Removal) -> Outcome {
     let says = |words: &str| fault.message.contains(words);
     match fault.status {
         // However its operator words the refusal, it has been asked.
-        400.. if removal == Removal::HandOff && (says("admission webhook") || says("PodDisruptionBudget")) => Outcome::Retry,
+        400.. if removal == Removal::HandOff && (says("admission webhook") || says("PodDisruptionBudget")) => {
+            Outcome::Retry
+        }
         // An expired token, a write that lost a race, a budget with nothing left, or a busy API server.
         401 | 409 | 429 => Outcome::Retry,
         // A budget whose status is off, or a namespace whose pods are about to go.
@@ -58,18 +60,26 @@ impl Kubernetes {
             self.call(Method::DELETE, &format!("{place}?{limit}"), Some(&options)).await.map(|_| 200)
         } else {
             let metadata = json!({"namespace": pod.namespace, "name": pod.name});
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
+            let eviction =
+                json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
             self.call(Method::POST, &format!("{place}/eviction?{limit}"), Some(&eviction)).await.map(|_| 201)
         };
         Ok(match answer {
             Ok(status) => StepReport::new(Outcome::Done, status, ""),
-            Err(fault) if matches!(fault.status, 404 | 409) && !self.is_there(&pod).await? => fault.report(Outcome::Gone),
+            Err(fault) if matches!(fault.status, 404 | 409) && !self.is_there(&pod).await? => {
+                fault.report(Outcome::Gone)
+            }
             Err(fault) => fault.report(outcome(&fault, remove.removal())),
         })
     }
 
     /// Tells whoever describes the pod why it went, or why it could not.
-    pub(super) async fn post_event(&self, remove: &pb::RemovePod, report: &StepReport, plan: &str) -> Result<(), Fault> {
+    pub(super) async fn post_event(
+        &self,
+        remove: &pb::RemovePod,
+        report: &StepReport,
+        plan: &str,
+    ) -> Result<(), Fault> {
         let (kind, reason, answer) = match report.outcome() {
             Outcome::Done => ("Normal", "Rehomed", String::new()),
             Outcome::Refused => ("Warning", "RehomeFailed", format!(": {}", report.message)),
@@ -88,7 +98,9 @@ impl Kubernetes {
             "lastTimestamp": now,
             "count": 1,
         });
-        self.call(Method::POST, &format!("/api/v1/namespaces/{}/events", segment(&pod.namespace)), Some(&event)).await.map(drop)
+        self.call(Method::POST, &format!("/api/v1/namespaces/{}/events", segment(&pod.namespace)), Some(&event))
+            .await
+            .map(drop)
     }
 
     /// Compare and set: a count that someone else has changed stays as they set it.
@@ -104,7 +116,8 @@ impl Kubernetes {
             return Ok(StepReport::new(Outcome::Refused, 0, &format!("its count has been changed to {count}")));
         }
         let metadata = json!({"resourceVersion": scale["metadata"]["resourceVersion"]});
-        self.call(Method::PATCH, &place, Some(&json!({"metadata": metadata, "spec": {"replicas": rescale.replicas}}))).await?;
+        self.call(Method::PATCH, &place, Some(&json!({"metadata": metadata, "spec": {"replicas": rescale.replicas}})))
+            .await?;
         Ok(StepReport::new(Outcome::Done, 200, ""))
     }
 }

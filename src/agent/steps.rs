@@ -47,7 +47,12 @@ impl Fault {
 
 impl Agent {
     /// Runs until the epoch is over, and says why it is.
-    pub(super) async fn take_steps(&self, epoch: u64, tasks: &TaskTracker, reports: &UnboundedSender<pb::StepReport>) -> Status {
+    pub(super) async fn take_steps(
+        &self,
+        epoch: u64,
+        tasks: &TaskTracker,
+        reports: &UnboundedSender<pb::StepReport>,
+    ) -> Status {
         loop {
             let call = || async move {
                 let (asked, request) = (Instant::now(), pb::ClaimStepsRequest { cluster: self.cluster.clone(), epoch });
@@ -85,7 +90,8 @@ impl Agent {
         tracing::info!(plan = claim.plan_id, step = claim.index, status = report.status, outcome, "carried out a step");
         _ = reports.send(pb::StepReport { claim: Some(claim.clone()), ..report.clone() });
         if let Some(Action::Remove(remove)) = &step.action
-            && let Ok(Err(fault)) = timeout_at(deadline + MARGIN, kubernetes.post_event(remove, &report, &claim.plan_id)).await
+            && let Ok(Err(fault)) =
+                timeout_at(deadline + MARGIN, kubernetes.post_event(remove, &report, &claim.plan_id)).await
         {
             tracing::warn!("cannot post an Event: {fault}");
         }
@@ -95,7 +101,8 @@ impl Agent {
     pub(super) async fn send_reports(self, mut waiting: UnboundedReceiver<pb::StepReport>) {
         let mut reports = Vec::new();
         while waiting.recv_many(&mut reports, 256).await > 0 {
-            let request = pb::ReportStepsRequest { cluster: self.cluster.clone(), reports: std::mem::take(&mut reports) };
+            let request =
+                pb::ReportStepsRequest { cluster: self.cluster.clone(), reports: std::mem::take(&mut reports) };
             let call = || async { client!(ExecutorClient, self.server).report_steps(request.clone()).await };
             if let Err(status) = insist("report steps", ends_epoch, call).await {
                 tracing::warn!("the server did not take a report: {}", status.message());

@@ -71,7 +71,8 @@ impl Agent {
                 next = if bytes < BATCH_BYTES { backlog.try_recv().ok() } else { None };
             }
             let is_behind = bytes >= BATCH_BYTES;
-            let problem = problems.values().next().map_or(if is_behind { "the agent is catching up" } else { "" }, |it| it);
+            let problem =
+                problems.values().next().map_or(if is_behind { "the agent is catching up" } else { "" }, |it| it);
             if problem != std::mem::replace(&mut logged, problem.into()) {
                 tracing::info!("{}", if problem.is_empty() { "the mirror is current" } else { problem });
             }

@@ -6,7 +6,10 @@ use futures::{AsyncBufReadExt, TryStreamExt};
 use kube::api::WatchParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::{sync::mpsc, time::{sleep, timeout}};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 
 use super::{
     kubernetes::{Fault, Kubernetes, collection},
@@ -113,11 +116,16 @@ impl Watcher {
     /// Returns when the API server ends the watch.
     async fn watch(&self, version: &mut String) -> Result<(), Fault> {
         let request = kube::core::Request::new(collection(self.kind));
-        let request = request.watch(&WatchParams::default().timeout(WATCH_SECONDS), version).map_err(|it| Fault::new(400, it))?;
-        let (patience, silent) = (Duration::from_secs((WATCH_SECONDS + 10).into()), |_| Fault::new(0, "its watch fell silent"));
-        let mut lines = pin!(timeout(patience, self.kubernetes.client.request_stream(request)).await.map_err(silent)??.lines());
+        let request =
+            request.watch(&WatchParams::default().timeout(WATCH_SECONDS), version).map_err(|it| Fault::new(400, it))?;
+        let (patience, silent) =
+            (Duration::from_secs((WATCH_SECONDS + 10).into()), |_| Fault::new(0, "its watch fell silent"));
+        let mut lines =
+            pin!(timeout(patience, self.kubernetes.client.request_stream(request)).await.map_err(silent)??.lines());
         self.set_problem(None).await;
-        while let Some(line) = timeout(patience, lines.try_next()).await.map_err(silent)?.map_err(|it| Fault::new(0, it))? {
+        while let Some(line) =
+            timeout(patience, lines.try_next()).await.map_err(silent)?.map_err(|it| Fault::new(0, it))?
+        {
             let Event { kind, object } = serde_json::from_str(&line).map_err(Fault::unreadable)?;
             let identity = Identity::of(object);
             match kind {

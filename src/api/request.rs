@@ -59,6 +59,11 @@ pub(super) fn profiles(scheduler: Option<&pb::Scheduler>) -> Result<Profiles, In
 }
 
 impl pb::PlanEvictionsRequest {
+    /// Whether it asks what Kubernetes will do by itself, which nobody can approve.
+    pub fn is_forecast(&self) -> bool {
+        matches!(self.intent.as_ref().map(Into::into), Some("taints" | "pressure"))
+    }
+
     /// The core's form of the request.
     pub fn read(&self, world: &World) -> Result<plan::Request, Invalid> {
         let options = Options {

@@ -2,7 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::{Exit, Failure, backend::Backend, output::Output};
+use super::{
+    Exit, Failure,
+    backend::Backend,
+    output::{Output, Page, Readable},
+};
 use crate::{
     api::{
         Connection,
@@ -36,6 +40,11 @@ enum Action {
     List(List),
     /// Print one plan, whole
     Show {
+        /// The plan's id
+        id: String,
+    },
+    /// Compute a plan again from what it saw, and print any difference. Exits with 1 if there is one
+    Replay {
         /// The plan's id
         id: String,
     },
@@ -110,7 +119,20 @@ impl History {
         match self.action {
             Action::List(list) => self.output.print(&list.fetch(&connection).await?)?,
             Action::Show { id } => self.output.print(&whole_plan(&connection, &id).await?)?,
+            Action::Replay { id } => {
+                let replayed = client!(HistoryClient, connection).replay_plan(pb::ReplayPlanRequest { id }).await?;
+                self.output.print(replayed.get_ref())?;
+                return Ok(if replayed.get_ref().identical { Exit::Done } else { Exit::Failed });
+            }
         }
         Ok(Exit::Done)
+    }
+}
+
+impl Readable for pb::ReplayPlanResponse {
+    fn write(&self, page: &mut Page) {
+        page.lines([if self.identical { "The replay is identical." } else { "The replay differs." }]);
+        let rows = self.differences.iter().cloned().map(|it| [it.path, it.stored, it.replayed]);
+        page.table(["FIELD", "STORED", "REPLAYED"], rows);
     }
 }

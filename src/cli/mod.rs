@@ -1,14 +1,21 @@
 //! The `rehome` command. Each subcommand is a file with its flags and a `run`.
 
+mod agent;
+mod audit;
 mod backend;
+mod budgets;
+mod control;
 mod environment;
+mod execute;
 mod explain;
 mod failure;
 mod history;
 mod kubeconfig;
 mod output;
 mod plan;
+mod progress;
 mod serve;
+mod session;
 mod shutdown;
 mod source;
 mod tables;
@@ -38,10 +45,24 @@ enum Command {
     Shutdown(shutdown::Shutdown),
     /// Say whether a pod may be evicted now, why not, and where it could run
     Explain(explain::Explain),
+    /// Have a recorded plan carried out, or resume one that failed
+    Approve(control::Approve),
+    /// Stop a plan, and undo its cordons, taints and labels
+    Cancel(control::Cancel),
+    /// Follow an approved plan until it ends
+    Watch(control::Watch),
+    /// List who evicted what, and why
+    Audit(audit::Audit),
+    /// Show or change the budgets that all plans on a cluster share
+    Budgets(budgets::Budgets),
+    /// List the mirrored clusters
+    Clusters(agent::Clusters),
     /// Read recorded plans
     History(history::History),
     /// Run the gRPC server
     Serve(serve::Serve),
+    /// Mirror a cluster to a server, and carry out its approved plans
+    Agent(agent::Agent),
 }
 
 /// Runs the command that the process was started with.
@@ -51,6 +72,13 @@ pub fn main() -> ExitCode {
         Command::Shutdown(command) => command.run(),
         Command::Explain(command) => command.run(),
         Command::History(command) => block_on(command.run()),
+        Command::Approve(command) => block_on(command.run()),
+        Command::Cancel(command) => block_on(command.run()),
+        Command::Watch(command) => block_on(command.run()),
+        Command::Audit(command) => block_on(command.run()),
+        Command::Budgets(command) => block_on(command.run()),
+        Command::Clusters(command) => block_on(command.run()),
+        Command::Agent(command) => block_on(command.run()),
         Command::Serve(command) => block_on(command.run()),
     };
     ExitCode::from(outcome.unwrap_or_else(Failure::report) as u8)

@@ -6,6 +6,7 @@ use jiff::SignedDuration;
 
 use super::{
     Exit, Failure,
+    execute::Execution,
     output::Output,
     source::{Recording, Source, read_text},
 };
@@ -39,6 +40,8 @@ pub struct Shutdown {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     deadline: Option<SignedDuration>,
     #[command(flatten)]
+    execution: Execution,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     recording: Recording,
@@ -60,6 +63,9 @@ impl Shutdown {
             ..Default::default()
         };
         request.trim()?;
+        if self.execution.is_asked() {
+            return self.execution.shutdown(&self.source, self.output, request);
+        }
         let answer = self.source.ask(
             request,
             |(plan, _)| pb::ShutdownPlanResponse { plan: Some(plan) },

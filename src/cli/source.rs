@@ -104,7 +104,7 @@ impl Source {
     }
 }
 
-fn manifest(view: &View) -> Vec<u8> {
+pub fn manifest(view: &View) -> Vec<u8> {
     if cluster::Kind::iter().any(|kind| view.knows(kind)) { cluster::write(view) } else { Vec::new() }
 }
 

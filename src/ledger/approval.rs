@@ -83,7 +83,8 @@ impl Turn {
         }
         if let Some(node) = &order.shutdown {
             let boot_id = self.view.node(node).map(|node| node.status.node_info.boot_id.clone()).unwrap_or_default();
-            let shutdown = NodeShutdown { plan: id, is_active: true, start: self.now, end: None, boot_id, was_down: false };
+            let shutdown =
+                NodeShutdown { plan: id, is_active: true, start: self.now, end: None, boot_id, was_down: false };
             self.enter(Entry::Shutdown(node.clone(), Some(shutdown)));
         }
         Ok(())
@@ -100,7 +101,8 @@ impl Turn {
         }
         undoings.into_iter().for_each(|index| run.reopen(index));
         let message = format!("cancelled by {caller}");
-        run.head = Head { state: PlanState::Running, ending: Some(PlanState::Cancelled), ended: None, message, ..run.head };
+        run.head =
+            Head { state: PlanState::Running, ending: Some(PlanState::Cancelled), ended: None, message, ..run.head };
         self.start_run(run);
         self.audit(pb::AuditEvent { caller: caller.into(), ..self.plan_event(&id, AuditKind::PlanCancelled) });
         self.enter(Entry::Room(id.clone(), None));

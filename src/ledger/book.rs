@@ -9,16 +9,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Run,
+    Run, State,
     budgets::{self, Scopes},
     moves::Move,
     run::{Head, Status},
 };
 use crate::{
-    api::pb,
+    api::{World, pb},
     cluster::{Str, Workload},
     guard::{Code, Hold, Reason},
-    plan::{Held, Request},
+    plan::{Held, InFlight},
 };
 
 /// Cheap to clone.
@@ -156,23 +156,19 @@ impl Ledger {
     }
 
     /// Where the replacements that have no node yet were predicted to land, each with the pod that left.
-    pub fn expected(&self) -> impl Iterator<Item = &crate::plan::InFlight> {
+    pub fn expected(&self) -> impl Iterator<Item = &InFlight> {
         self.moves.values().filter(|open| open.successor.is_none()).map(|open| &open.flight)
     }
 
-    /// Tells a request of the moves in flight and the room that is held.
-    pub(super) fn show_moves(&self, request: &mut Request) {
-        request.in_flight = self.moves.values().map(|open| open.as_seen()).collect();
-        request.held = self.held(request.now).map(|(_, held)| held.clone()).collect();
+    pub(super) fn in_flight(&self) -> Vec<InFlight> {
+        self.moves.values().map(|open| open.as_seen()).collect()
     }
 
-    /// Tells a request of all that it must respect. `intent` is the name of the request's intent field.
-    pub fn inform(&self, request: &mut Request, intent: &str) {
-        self.show_moves(request);
+    fn holds(&self, now: Timestamp, intent: &str) -> Vec<Hold> {
         let hold = |rest: &Arc<Rest>| {
-            let (code, message) = if request.now < rest.cooldown_end {
+            let (code, message) = if now < rest.cooldown_end {
                 (Code::Cooldown, format!("was moved lately, and rests until {:.0}", rest.cooldown_end))
-            } else if request.now < rest.backoff_end && super::order::backs_off(intent) {
+            } else if now < rest.backoff_end && super::order::backs_off(intent) {
                 (Code::Backoff, format!("came back to the node that it left, and rests until {:.0}", rest.backoff_end))
             } else {
                 return None;
@@ -180,6 +176,39 @@ impl Ledger {
             let reason = Reason::new(code, &rest.workload, format!("{} {message}", rest.workload)).passing(true);
             Some(Hold { workload: rest.workload.clone(), reason })
         };
-        request.holds = self.rests.values().filter_map(hold).collect();
+        self.rests.values().filter_map(hold).collect()
+    }
+
+    /// The nodes that take no pod because of an approved plan.
+    pub fn closed_nodes(&self) -> BTreeMap<String, pb::AdmitResponse> {
+        let refusal = |reason: &str, message: &str, plan: &str| pb::AdmitResponse {
+            admitted: false,
+            reason: reason.into(),
+            message: message.into(),
+            plan_id: plan.into(),
+        };
+        let draining = self.runs().filter(|run| run.order.shutdown.is_none()).flat_map(|run| {
+            run.draining().map(|node| (node, refusal("NodeDraining", "The node is being drained.", run.id())))
+        });
+        // The kubelet's own words.
+        let message = "Pod was rejected as the node is shutting down.";
+        let stopping = self.shutdowns.iter().filter(|(_, shutdown)| shutdown.is_active);
+        draining
+            .chain(stopping.map(|(node, it)| (node.to_string(), refusal("NodeShutdown", message, &it.plan))))
+            .collect()
+    }
+}
+
+impl State {
+    /// What a new plan must respect. `intent` is the name of its request's intent field.
+    pub fn world(&self, now: Timestamp, intent: &str) -> World {
+        World {
+            view: self.view.clone(),
+            in_flight: self.ledger.in_flight(),
+            held: self.ledger.held(now).map(|(_, held)| held.clone()).collect(),
+            holds: self.ledger.holds(now, intent),
+            revision: self.revision,
+            ..World::at(now)
+        }
     }
 }

@@ -45,7 +45,10 @@ impl pb::Window {
     fn schedule(&self) -> Result<(Cron, TimeZone), Invalid> {
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
         let zone = if self.time_zone.is_empty() { Ok(TimeZone::UTC) } else { TimeZone::get(&self.time_zone) };
-        Ok((parser.parse(&self.cron).within(format_args!("windows.cron {:?}", self.cron))?, zone.within("windows.time_zone")?))
+        Ok((
+            parser.parse(&self.cron).within(format_args!("windows.cron {:?}", self.cron))?,
+            zone.within("windows.time_zone")?,
+        ))
     }
 
     /// The first opening whose window has not closed by now.
@@ -148,7 +151,11 @@ impl Caps {
             let period = span(*period).unwrap_or_default();
             let spent = ledger.spent.iter().rev().take_while(|spent| spent.time > now - period).map(|it| &it.scopes);
             let claimed = open().filter(|open| !open.is_accepted).map(|open| &open.scopes);
-            tallies.push(Tally::new(caps.unwrap_or_default(), format!("evictions in {period:#}"), spent.chain(claimed)));
+            tallies.push(Tally::new(
+                caps.unwrap_or_default(),
+                format!("evictions in {period:#}"),
+                spent.chain(claimed),
+            ));
         }
         Self(tallies)
     }
@@ -188,13 +195,19 @@ impl Ledger {
         });
         let wait_limit = Some(time::duration(self.budgets.patience()));
         let budgets = Some(pb::Budgets { wait_limit, ..pb::Budgets::clone(&self.budgets) });
-        pb::GetBudgetsResponse { budgets, moves: moves.collect(), cooldowns: cooldowns.collect(), backoffs: backoffs.collect() }
+        pb::GetBudgetsResponse {
+            budgets,
+            moves: moves.collect(),
+            cooldowns: cooldowns.collect(),
+            backoffs: backoffs.collect(),
+        }
     }
 }
 
 impl Turn {
     pub fn set_budgets(&mut self, request: &pb::SetBudgetsRequest, caller: &str) -> Result<(), Invalid> {
-        let (mut budgets, given) = (pb::Budgets::clone(&self.ledger.budgets), request.budgets.clone().unwrap_or_default());
+        let (mut budgets, given) =
+            (pb::Budgets::clone(&self.ledger.budgets), request.budgets.clone().unwrap_or_default());
         if request.fields.is_empty() && request.budgets.is_some() {
             budgets = given.clone();
         }
@@ -217,7 +230,8 @@ impl Turn {
             self.enter(Entry::Rest(workload.clone(), None));
         }
         for run in self.ledger.runs.clone().values() {
-            for (index, step) in run.order.steps.iter().enumerate().filter(|(at, _)| run.statuses[*at].retry.is_some()) {
+            for (index, step) in run.order.steps.iter().enumerate().filter(|(at, _)| run.statuses[*at].retry.is_some())
+            {
                 if step.eviction().is_some_and(|eviction| names(&request.clear_backoffs, &eviction.pod.to_string())) {
                     self.change_status((&run.id, index), |status| (status.retry, status.refusals) = (None, 0));
                 }

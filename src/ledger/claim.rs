@@ -19,7 +19,7 @@ use crate::{
         time,
     },
     guard::Code,
-    plan::{Action, Eviction, InFlight, Recheck, Rechecked, Refusal},
+    plan::{Action, Eviction, InFlight, Recheck, Rechecked, Refusal, Request},
 };
 
 /// How long an agent has to carry out a step and report.
@@ -47,7 +47,8 @@ impl Turn {
         let mut rooms = runs.iter().map(|run| self.room_in_batch(run)).collect_vec();
         let due = runs.iter().enumerate().flat_map(|(run_at, run)| {
             let is_open = |index: &usize| self.is_open(run, *index);
-            let longest_first = (0..run.statuses.len()).filter(is_open).sorted_by_key(|it| Reverse(run.order.chains()[*it]));
+            let longest_first =
+                (0..run.statuses.len()).filter(is_open).sorted_by_key(|it| Reverse(run.order.chains()[*it]));
             longest_first.enumerate().map(move |(rank, index)| (rank, run_at, index))
         });
         // Plans take turns, so that a long one does not keep a later one from a shared cap.
@@ -84,7 +85,9 @@ impl Turn {
         let (status, eviction) = (&run.statuses[index], run.order.steps[index].eviction());
         let earliest = status.retry.max(eviction.and_then(|eviction| eviction.not_before));
         match status.stage {
-            Stage::Waiting => earliest.is_none_or(|time| time <= self.now) && run.turnout(index, self.now) == Turnout::Due,
+            Stage::Waiting => {
+                earliest.is_none_or(|time| time <= self.now) && run.turnout(index, self.now) == Turnout::Due
+            }
             stage => stage.lease_end().is_some_and(|end| end <= self.now),
         }
     }
@@ -124,7 +127,14 @@ impl Turn {
         None
     }
 
-    fn try_removal(&mut self, round: &mut Round, run: &Run, index: usize, eviction: &Eviction, is_essential: bool) -> Option<Act> {
+    fn try_removal(
+        &mut self,
+        round: &mut Round,
+        run: &Run,
+        index: usize,
+        eviction: &Eviction,
+        is_essential: bool,
+    ) -> Option<Act> {
         let at = (run.id.as_str(), index);
         let Some(pod) = self.view.same_pod(&eviction.pod).filter(|pod| !pod.is_deleted()).cloned() else {
             self.note_gone(at);
@@ -137,7 +147,9 @@ impl Turn {
             }
             let scopes = Scopes::of(&self.view, &pod);
             let holdup = || round.caps.total_refusal().or_else(|| round.caps.refusal(&scopes));
-            if let Some(holdup) = (!run.order.is_urgent).then(|| holdup().or_else(|| self.cooldown(run, eviction))).flatten() {
+            if let Some(holdup) =
+                (!run.order.is_urgent).then(|| holdup().or_else(|| self.cooldown(run, eviction))).flatten()
+            {
                 return self.hold_up(round, at, holdup);
             }
             let flight = match self.recheck(round, run, eviction) {
@@ -182,8 +194,8 @@ impl Turn {
         let Some(request) = run.order.request() else { return Ok(None) };
         let request = request.as_ref().map_err(|error| format!("its request can no longer be read: {error}"))?;
         let recheck = round.rechecks.entry(run.id.clone()).or_insert_with(|| {
-            let mut request = crate::plan::Request { now: self.now, ..request.clone() };
-            self.ledger.show_moves(&mut request);
+            let held = self.ledger.held(self.now).map(|(_, held)| held.clone()).collect();
+            let request = Request { now: self.now, in_flight: self.ledger.in_flight(), held, ..request.clone() };
             // The view shows the plan's marks, or the step would not be due.
             Recheck::new(&self.view, &request, &[])
         });
@@ -198,7 +210,8 @@ impl Turn {
         let is_pointless = refusal.reasons.iter().any(|reason| reason.code == Code::NoGain);
         // Pods on their way out still hold room.
         let is_passing = |reason: &crate::guard::Reason| {
-            reason.waiting_helps || (reason.code == Code::NoDestination && (is_essential || !self.ledger.moves.is_empty()))
+            reason.waiting_helps
+                || (reason.code == Code::NoDestination && (is_essential || !self.ledger.moves.is_empty()))
         };
         let waits = !is_pointless && refusal.reasons.iter().all(is_passing) && !self.is_out_of_patience(at);
         let (message, now) = (refusal.reasons.iter().map(|reason| &reason.message).join("; "), self.now);

@@ -29,7 +29,8 @@ impl Turn {
         for pb::ObjectChange { api_version, kind, change } in changes {
             // A newer agent may mirror more kinds.
             let Some((kind, change)) = Kind::of(&api_version, &kind).zip(change) else { continue };
-            let key = |name: pb::ObjectName| ObjectKey { kind, namespace: name.namespace.into(), name: name.name.into() };
+            let key =
+                |name: pb::ObjectName| ObjectKey { kind, namespace: name.namespace.into(), name: name.name.into() };
             match change {
                 Change::Put(json) => self.put(Object::from_json(kind, &json).within("changes.put")?),
                 Change::Delete(name) => self.delete(key(name)),
@@ -115,7 +116,8 @@ impl Turn {
             if *old.namespace() == target.namespace
                 && self.view.owners_of(old).any(|owner| owner.kind == target.kind && owner.name == target.name)
             {
-                let is_chosen = run.order.steps.iter().filter_map(|it| it.eviction()).any(|it| it.pod == old.reference());
+                let is_chosen =
+                    run.order.steps.iter().filter_map(|it| it.eviction()).any(|it| it.pod == old.reference());
                 self.audit(pb::AuditEvent {
                     pod: Some(old.reference().into()),
                     node: old.node_name.to_string(),
@@ -135,7 +137,8 @@ impl Turn {
         }
         self.release_room(pod);
         let Some(workload) = self.view.workload_of(pod) else { return };
-        let waiting = self.ledger.moves.values().filter(|it| it.successor.is_none() && it.workload.as_ref() == Some(&workload));
+        let waiting =
+            self.ledger.moves.values().filter(|it| it.successor.is_none() && it.workload.as_ref() == Some(&workload));
         let keeps_name = pod.controller_kind() == Some(Kind::StatefulSet);
         let best = waiting.filter(|open| !keeps_name || open.flight.pod.name() == pod.name()).min_by_key(|open| {
             (open.flight.pod.name() != pod.name(), open.flight.destination.as_ref() != Some(&pod.node_name), open.start)

@@ -11,12 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api::{
-        Invalid,
+        Invalid, Steps, World,
         pb::{self, mark::Setting},
     },
     cluster::{Kind, Meta, Str, View, Workload},
-    guard::Code,
-    plan::{Action, Eviction, Held, Intent, NodeChange, Plan, Request, Rules, Shutdown},
+    plan::{Action, Eviction, Held, Intent, NodeChange, Request, Rules, Shutdown},
 };
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -52,11 +51,17 @@ pub(super) struct Step {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
     /// Done once the view shows it. Unless it is lasting, it is undone however the plan ends.
-    Mark { mark: pb::Mark, is_lasting: bool },
+    Mark {
+        mark: pb::Mark,
+        is_lasting: bool,
+    },
     /// Undoes the mark at this index: once its `after` steps are done, if it has any, or else when the plan stops.
     Unmark(usize),
     /// The plan fails if an essential one cannot be made. Any other is dropped.
-    Remove { eviction: Box<Eviction>, is_essential: bool },
+    Remove {
+        eviction: Box<Eviction>,
+        is_essential: bool,
+    },
     Scale(pb::Rescale),
     /// Done once the view shows the node empty.
     Empty(Str),
@@ -81,6 +86,17 @@ fn target(kind: Kind, meta: &Meta) -> Option<pb::Target> {
     Some(pb::Target { kind: kind.name().into(), namespace, name, uid })
 }
 
+fn check_scale_down(asked: &pb::PlanEvictionsRequest, plan: &pb::Plan) -> Result<(), String> {
+    let owned = plan.warnings.iter().find(|warning| warning.code() == pb::ReasonCode::CountOwnedElsewhere);
+    if let Some(owned) = owned.filter(|_| !asked.allow.as_ref().is_some_and(|allow| allow.owned_count)) {
+        return Err(format!("{}; allow an owned count to scale it all the same", owned.message));
+    }
+    if plan.summary.as_ref().is_none_or(|summary| summary.verdict() != pb::Verdict::GoalMet) {
+        return Err("it falls short, and a controller cannot be told to scale only part of the way".into());
+    }
+    Ok(())
+}
+
 impl pb::Target {
     pub(super) fn workload(&self) -> Workload {
         Workload::new(&self.kind, &self.namespace, &self.name)
@@ -88,45 +104,46 @@ impl pb::Target {
 }
 
 impl Order {
-    /// The steps that carry out a plan, or why it cannot be carried out. `view` is the one that it was made from.
-    pub fn of_plan(view: &View, asked: &pb::PlanEvictionsRequest, request: &Request, plan: &Plan) -> Result<Self, String> {
-        let mut order = Self { request: Some(asked.clone()), ..Self::default() };
-        let intent = asked.intent.as_ref().map_or("", <&str>::from);
-        if matches!(intent, "taints" | "pressure") {
+    /// The steps that carry out a recorded plan, or why it cannot be carried out.
+    pub fn new(view: &View, body: &pb::GetPlanResponse, steps: &Steps) -> Result<Self, String> {
+        let (evictions, placements, node_steps) = match steps {
+            Steps::Shutdown(shutdown) if shutdown.bands.is_empty() => {
+                return Err("the node has no graceful shutdown".into());
+            }
+            Steps::Shutdown(shutdown) => return Ok(Self::of_shutdown(view, shutdown)),
+            Steps::Evictions { evictions, placements, node_steps, .. } => (evictions, placements, node_steps),
+        };
+        let (asked, plan) = body.request.as_ref().zip(body.plan.as_ref()).ok_or("its record is not whole")?;
+        if asked.is_forecast() {
             return Err("it is a forecast of what Kubernetes will do by itself".into());
         }
-        order.backs_off = backs_off(intent);
-        let mut marks = plan.node_steps.iter().map(|step| order.change_node(view, &step.node, &step.change)).collect_vec();
-        if let Intent::ScaleDown(scale_down) = &request.intent {
-            if let Some(owned) = plan.warnings.iter().find(|warning| warning.code == Code::CountOwnedElsewhere)
-                && !request.options.allow.owned_count
-            {
-                return Err(format!("{}; allow an owned count to scale it all the same", owned.message));
-            }
-            if !plan.goal_met {
-                return Err("it falls short, and a controller cannot be told to scale only part of the way".into());
-            }
+        let backs_off = backs_off(asked.intent.as_ref().map_or("", Into::into));
+        let mut order = Self { request: Some(asked.clone()), backs_off, ..Self::default() };
+        let mut marks = node_steps.iter().map(|step| order.change_node(view, &step.node, &step.change)).collect_vec();
+        if let Intent::ScaleDown(scale_down) = asked.read(&World::default()).map_err(|error| error.to_string())?.intent
+        {
+            check_scale_down(asked, plan)?;
             let (kind, controller) = scale_down.target(view).map_err(|error| error.to_string())?;
             let (expected, replicas) = (controller.replicas() as i32, scale_down.replicas as i32);
-            let costs = if kind == Kind::StatefulSet { Vec::new() } else { order.make_cheapest(view, &plan.evictions) };
+            let costs = if kind == Kind::StatefulSet { Vec::new() } else { order.make_cheapest(view, evictions) };
             let rescale = pb::Rescale { target: target(kind, &controller.metadata), expected, replicas };
             marks.push(order.push(Task::Scale(rescale), costs));
         }
         let ready = order.push(Task::Join, marks);
 
-        let cordons = plan.node_steps.iter().filter(|step| step.change == NodeChange::Cordon);
-        let mut emptied: BTreeSet<&Str> = cordons.map(|step| &step.node).collect();
-        for eviction in &plan.evictions {
+        let cordons = node_steps.iter().filter(|step| step.change == NodeChange::Cordon);
+        let mut emptied: BTreeSet<&str> = cordons.map(|step| step.node.as_str()).collect();
+        for eviction in evictions {
             let after = eviction.after.iter().map(|id| ready + *id as usize).chain([ready]).collect();
-            let is_essential = emptied.contains(&eviction.node) || !plan.placements.is_empty();
+            let is_essential = emptied.contains(eviction.node.as_str()) || !placements.is_empty();
             order.push(Task::Remove { eviction: Box::new(eviction.clone()), is_essential }, after);
         }
-        plan.skipped.iter().filter(|skipped| skipped.blocking).for_each(|skipped| _ = emptied.remove(&skipped.node));
-        let mut leaving = plan.evictions.iter().map(|it| (&it.node, ready + it.id as usize)).into_group_map();
+        plan.skipped.iter().filter(|skipped| skipped.blocking).for_each(|it| _ = emptied.remove(it.node.as_str()));
+        let mut leaving = evictions.iter().map(|it| (it.node.as_str(), ready + it.id as usize)).into_group_map();
         for node in emptied {
-            order.push(Task::Empty(node.clone()), [leaving.remove(node).unwrap_or_default(), vec![ready]].concat());
+            order.push(Task::Empty(node.into()), [leaving.remove(node).unwrap_or_default(), vec![ready]].concat());
         }
-        for placement in &plan.placements {
+        for placement in placements {
             let pod = view.same_pod(&placement.pod);
             order.held.extend(pod.map(|pod| Held { pod: Arc::new(pod.clone()), node: placement.node.clone() }));
         }
@@ -134,7 +151,7 @@ impl Order {
     }
 
     /// Cordons the node, then deletes the pods of each band together.
-    pub fn of_shutdown(view: &View, shutdown: &Shutdown) -> Self {
+    fn of_shutdown(view: &View, shutdown: &Shutdown) -> Self {
         let mut order = Self { is_urgent: true, shutdown: Some(shutdown.node.clone()), ..Self::default() };
         let mut before = order.change_node(view, &shutdown.node, &NodeChange::Cordon);
         for (wave, band) in (1..).zip(&shutdown.bands) {
@@ -174,7 +191,10 @@ impl Order {
 
     fn push_mark(&mut self, target: Option<pb::Target>, setting: Setting, after: Vec<usize>) -> usize {
         let is_lasting = matches!(setting, Setting::Cordon(_));
-        self.push(Task::Mark { mark: pb::Mark { target, setting: Some(setting), expire_time: None }, is_lasting }, after)
+        self.push(
+            Task::Mark { mark: pb::Mark { target, setting: Some(setting), expire_time: None }, is_lasting },
+            after,
+        )
     }
 
     fn change_node(&mut self, view: &View, node: &str, change: &NodeChange) -> usize {
@@ -211,7 +231,7 @@ impl Order {
 
     /// The plan's own request. Its time and ledger are still to be set.
     pub(super) fn request(&self) -> Option<&Result<Request, Invalid>> {
-        self.parsed.get_or_init(|| self.request.as_ref().map(|asked| asked.read(Timestamp::UNIX_EPOCH))).as_ref()
+        self.parsed.get_or_init(|| self.request.as_ref().map(|asked| asked.read(&World::default()))).as_ref()
     }
 
     /// For each step, the length of the longest chain that waits for it.
@@ -236,7 +256,8 @@ impl Order {
 
     pub(super) fn rescale(&self) -> Option<(usize, &pb::Rescale)> {
         let mut steps = self.steps.iter().enumerate();
-        steps.find_map(|(index, step)| if let Task::Scale(rescale) = &step.task { Some((index, rescale)) } else { None })
+        steps
+            .find_map(|(index, step)| if let Task::Scale(rescale) = &step.task { Some((index, rescale)) } else { None })
     }
 
     pub(super) fn awaits_reports(&self) -> bool {

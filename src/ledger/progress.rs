@@ -38,7 +38,7 @@ fn mark_words(mark: &pb::Mark, is_undone: bool) -> String {
 
 impl Run {
     pub fn progress(&self, cluster: &str) -> pb::Progress {
-        let Head { approver, approved, expires, state, ending, ended, message, .. } = self.head.clone();
+        let Head { approver, approved, expires, state, ended, message, .. } = self.head.clone();
         let mut progress = pb::Progress {
             plan_id: self.id.clone(),
             cluster: cluster.into(),
@@ -48,7 +48,7 @@ impl Run {
             approve_time: Some(time::timestamp(approved)),
             expire_time: Some(time::timestamp(expires)),
             end_time: ended.map(time::timestamp),
-            stopping: ending.is_some() && ended.is_none(),
+            stopping: self.is_stopping(),
             ..Default::default()
         };
         for (_, status) in self.order.steps.iter().zip(&self.statuses).filter(|(step, _)| step.eviction().is_some()) {
@@ -130,7 +130,9 @@ impl Run {
             let is_done = status.stage == Stage::Done;
             let (node, reached, state) = match &step.task {
                 Task::Mark { mark: pb::Mark { target: Some(node), setting: Some(Setting::Cordon(_)), .. }, .. } => {
-                    (node.name.as_str(), status.attempt > 0, Draining)
+                    let is_due =
+                        status.stage == Stage::Waiting && step.after.iter().all(|it| self.stage(*it).is_over());
+                    (node.name.as_str(), is_due || status.attempt > 0, Draining)
                 }
                 Task::Empty(node) => (node.as_str(), is_done, Empty),
                 Task::Back(node) => (node.as_str(), is_done, Back),

@@ -19,7 +19,9 @@ impl Turn {
         let status = self.ledger.run(at.0).and_then(|run| run.statuses.get(at.1));
         match (status.filter(|status| status.attempt == claim.attempt).map(|status| status.stage), report.outcome()) {
             (Some(Stage::Reading(_)), Outcome::Gone) => self.confirm_unanswered(at),
-            (Some(Stage::Reading(_)), Outcome::Done) => self.put_off(at, "the call's answer was lost, and it had no effect", 0),
+            (Some(Stage::Reading(_)), Outcome::Done) => {
+                self.put_off(at, "the call's answer was lost, and it had no effect", 0)
+            }
             (Some(Stage::Claimed(_)), _) => self.take_answer(at, report),
             _ => {}
         }
@@ -30,7 +32,11 @@ impl Turn {
         let (step, outcome) = (&order.steps[at.1], report.outcome());
         let is_hand_off = step.eviction().is_some_and(|eviction| eviction.action == Action::HandOff);
         let audit = |turn: &mut Self, kind| {
-            turn.audit(pb::AuditEvent { status: report.status, answer: report.message.clone(), ..turn.step_event(at, kind) });
+            turn.audit(pb::AuditEvent {
+                status: report.status,
+                answer: report.message.clone(),
+                ..turn.step_event(at, kind)
+            });
         };
         self.change_head(at.0, |head| match outcome {
             Outcome::Done | Outcome::Gone => head.batch += u32::from(!head.has_stumbled),
@@ -51,7 +57,9 @@ impl Turn {
                 audit(self, kind);
                 self.set_stage(at, stage, "");
             }
-            (Outcome::Gone, Task::Remove { .. }) if is_hand_off && self.status(at).refusals > 0 => self.confirm_unanswered(at),
+            (Outcome::Gone, Task::Remove { .. }) if is_hand_off && self.status(at).refusals > 0 => {
+                self.confirm_unanswered(at)
+            }
             (Outcome::Gone, Task::Remove { .. }) => self.note_gone(at),
             (Outcome::Gone, Task::Scale(_)) => self.give_up(at, Stage::Failed, "the workload is gone"),
             (Outcome::Gone, _) => self.set_stage(at, Stage::Done, "its object is gone"),
@@ -113,7 +121,8 @@ impl Turn {
         self.move_of(at).filter(|_| !is_hand_off).inspect(|open| self.close_move(open));
         let now = self.now;
         self.change_status(at, |status| {
-            let delay = (FIRST_DELAY * (1 << status.refusals.min(16))).max(SignedDuration::from_secs(least_seconds.into()));
+            let delay =
+                (FIRST_DELAY * (1 << status.refusals.min(16))).max(SignedDuration::from_secs(least_seconds.into()));
             (status.stage, status.retry) = (Stage::Waiting, Some(now + delay.min(LONGEST_DELAY)));
             (status.refusals, status.message) = (status.refusals + 1, message.into());
             status.blocked.get_or_insert(now);

@@ -94,6 +94,15 @@ impl Run {
         self.head.ended.is_some()
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.head.ending.is_some() && !self.has_ended()
+    }
+
+    /// Whether its approval has run out and it has not been told to stop.
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        self.head.ending.is_none() && self.head.expires <= now
+    }
+
     pub(super) fn stage(&self, index: usize) -> Stage {
         self.statuses[index].stage
     }

@@ -30,7 +30,7 @@ impl Turn {
             self.ledger.moves.clone().values().for_each(|open| self.settle_move(open));
         }
         for id in &ids {
-            if self.run(id).head.expires <= self.now {
+            if self.run(id).is_overdue(self.now) {
                 self.stop(id, PlanState::Expired, "its approval ran out");
             }
             self.settle_steps(id, is_current);
@@ -120,9 +120,13 @@ impl Turn {
         let object = Kind::of("", &target.kind).and_then(|kind| self.view.get(kind, &target.namespace, &target.name));
         let is_shown = match (object.filter(|object| object.metadata().uid == target.uid), &mark.setting) {
             (Some(Object::Node(node)), Some(Setting::Cordon(_))) => node.spec.unschedulable,
-            (Some(Object::Node(node)), Some(Setting::Taint(taint))) => node.spec.taints.iter().any(|it| it.key == taint.key),
+            (Some(Object::Node(node)), Some(Setting::Taint(taint))) => {
+                node.spec.taints.iter().any(|it| it.key == taint.key)
+            }
             (Some(object), Some(Setting::Label(it))) => object.metadata().labels.get(&it.key) == Some(&it.value),
-            (Some(object), Some(Setting::Annotation(it))) => object.metadata().annotations.get(&it.key) == Some(&it.value),
+            (Some(object), Some(Setting::Annotation(it))) => {
+                object.metadata().annotations.get(&it.key) == Some(&it.value)
+            }
             (Some(_), Some(Setting::SurgeFrom(count))) => self.available(&target.workload()) > i64::from(*count),
             _ => true,
         };
@@ -140,7 +144,8 @@ impl Turn {
         let remaining = drain.remaining(&view, node, &request.options.allow, self.now);
         let stays = |pod| drain.stays(&view, pod, &request.options.allow, self.now);
         // The volumes of pods that stay with the node never detach.
-        let claims = view.pods_on(node).flat_map(|pod| pod.claim_names().filter_map(|it| view.claim(pod.namespace(), &it)));
+        let claims =
+            view.pods_on(node).flat_map(|pod| pod.claim_names().filter_map(|it| view.claim(pod.namespace(), &it)));
         let kept = claims.map(|claim| &claim.spec.volume_name).collect_vec();
         let attached = view.attachments_on(node).filter(|it| !kept.contains(&&it.spec.source.persistent_volume_name));
         let message = if view.node(node).is_some_and(|node| !node.spec.unschedulable) {

@@ -9,7 +9,7 @@ use super::{App, Caller, Role, mirrors::Live, work};
 use crate::{
     api::{Steps, Within, pb},
     cluster::{self, Change, Object, View},
-    ledger::{Order, Run},
+    ledger::{Order, Run, State},
     store::{self, StoreError, StoredPlan},
 };
 
@@ -17,7 +17,7 @@ fn refusal(id: &str, cause: &str) -> Status {
     Status::failed_precondition(format!("plan {id} cannot be carried out: {cause}"))
 }
 
-/// `view` is the cluster as it is now, and `objects` are those that the plan's request carried.
+/// `objects` are those that the plan's request carried.
 fn order(body: &pb::GetPlanResponse, steps: &Steps, mut view: View, objects: Vec<Change>) -> Result<Order, String> {
     if body.request.as_ref().and_then(|it| it.now).or(body.shutdown_request.as_ref().and_then(|it| it.now)).is_some() {
         return Err("it rests on a supplied time".into());
@@ -45,7 +45,13 @@ impl App {
 
     /// The run that a plan starts as. The inner error says why it cannot have one.
     async fn first_run(&self, plan: StoredPlan, live: &Live) -> Result<Result<Run, String>, Status> {
-        let (id, view) = (plan.record.id.clone(), live.state.view.clone());
+        let pb::PlanRecord { id, cluster, intent, revision, .. } = plan.record.clone();
+        // Other steps are rechecked at their claim. A new count is set only in place of the one that the plan saw.
+        let view = if intent == "scale_down" && revision != live.state.revision {
+            self.state_at(&cluster, State::default(), revision).await?.view
+        } else {
+            live.state.view.clone()
+        };
         let (steps, objects) = (self.store.plan_steps(&id).await?, self.store.plan_objects(&id).await?);
         let (steps, objects) = steps.zip(objects).ok_or_else(|| Status::not_found(format!("plan {id} is gone")))?;
         work(move |_| {
@@ -65,7 +71,12 @@ impl App {
         ended.map(Arc::new).ok_or_else(|| Status::failed_precondition(format!("plan {id} has not been approved")))
     }
 
-    pub async fn approve(&self, caller: &Caller, id: &str, valid_for: Option<SignedDuration>) -> Result<pb::Progress, Status> {
+    pub async fn approve(
+        &self,
+        caller: &Caller,
+        id: &str,
+        valid_for: Option<SignedDuration>,
+    ) -> Result<pb::Progress, Status> {
         let plan = self.live_plan(caller, Role::Approver, id).await?;
         let pb::PlanRecord { id, cluster, .. } = plan.record.clone();
         let (mirror, live) = (self.mirror(&cluster).await?, self.latest(&cluster).await?);
@@ -73,7 +84,9 @@ impl App {
         let (first, approver) = (self.first_run(plan, &live).await?, caller.name.clone());
         let written = self.write(&mirror, Some(&id), move |writing| {
             Ok(match writing.run.take() {
-                Some(run) if !run.has_ended() && run.is_stopping() => Err("it is stopping; ask again once it has".into()),
+                Some(run) if !run.has_ended() && run.is_stopping() => {
+                    Err("it is stopping; ask again once it has".into())
+                }
                 Some(run) if !run.has_ended() => Ok(()),
                 earlier => earlier.map_or(first, Ok).and_then(|run| writing.turn.approve(run, &approver, valid_for)),
             })
@@ -85,7 +98,8 @@ impl App {
 
     pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<pb::Progress, Status> {
         let record = self.live_plan(caller, Role::Approver, id).await?.record;
-        let (mirror, name, unapproved) = (self.mirror(&record.cluster).await?, caller.name.clone(), Run::new(&record, Order::default()));
+        let (mirror, name, unapproved) =
+            (self.mirror(&record.cluster).await?, caller.name.clone(), Run::new(&record, Order::default()));
         let written = self.write(&mirror, Some(&record.id), move |writing| {
             writing.turn.cancel(writing.run.take().unwrap_or(unapproved), &name);
             Ok(())
@@ -95,15 +109,17 @@ impl App {
 
     /// Fails the plans that are running on a cluster with no agent. Where agents come and go with single commands,
     /// these are left by one that crashed, and must not go on behind the back of the next.
-    pub async fn abandon_runs(&self, cluster: &str) -> Result<(), Status> {
-        self.store.create_cluster(cluster).await?;
-        let abandoned = self.write(&self.mirror(cluster).await?, None, |writing| {
-            let ids: Vec<_> = writing.turn.ledger().runs().map(|run| run.id().to_owned()).collect();
-            for id in ids.iter().filter(|_| !writing.row.has_agent(writing.row.now)) {
-                writing.turn.stop(id, pb::PlanState::Failed, "the command that was carrying it out ended first");
-            }
-            Ok(())
-        }).await;
+    pub async fn abandon_runs(&self, cluster: &str, except: &str) -> Result<(), Status> {
+        let except = except.to_owned();
+        let abandoned = self
+            .write(&self.mirror(cluster).await?, None, move |writing| {
+                let ids: Vec<_> = writing.turn.ledger().runs().map(|run| run.id().to_owned()).collect();
+                for id in ids.iter().filter(|id| **id != except && !writing.row.has_agent(writing.row.now)) {
+                    writing.turn.stop(id, pb::PlanState::Failed, "the command that was carrying it out ended first");
+                }
+                Ok(())
+            })
+            .await;
         abandoned.map(drop)
     }
 }

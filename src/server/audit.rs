@@ -30,11 +30,17 @@ fn check(request: &pb::ListAuditEventsRequest) -> Result<(), Invalid> {
 
 fn place(token: &str) -> Result<Option<AuditPlace>, Invalid> {
     let read = || token.split_once('/').and_then(|(id, cluster)| Some((id.parse().ok()?, cluster.into())));
-    (!token.is_empty()).then(|| read().ok_or_else(|| Invalid::field("page_token", "is not one that this list gave"))).transpose()
+    (!token.is_empty())
+        .then(|| read().ok_or_else(|| Invalid::field("page_token", "is not one that this list gave")))
+        .transpose()
 }
 
 impl App {
-    pub(super) async fn audit_page(&self, caller: &Caller, request: &pb::ListAuditEventsRequest) -> Result<pb::ListAuditEventsResponse, Status> {
+    pub(super) async fn audit_page(
+        &self,
+        caller: &Caller,
+        request: &pb::ListAuditEventsRequest,
+    ) -> Result<pb::ListAuditEventsResponse, Status> {
         let range = AuditRange {
             clusters: self.readable_clusters(caller, &request.cluster).await?,
             start: time::read_timestamp("start_time", request.start_time)?,
@@ -42,7 +48,8 @@ impl App {
             before: place(&request.page_token)?,
         };
         check(request)?;
-        let size = if request.page_size == 0 { DEFAULT_PAGE_SIZE } else { request.page_size.min(MAX_PAGE_SIZE) } as usize;
+        let size =
+            if request.page_size == 0 { DEFAULT_PAGE_SIZE } else { request.page_size.min(MAX_PAGE_SIZE) } as usize;
         let (mut page, mut bytes) = (pb::ListAuditEventsResponse::default(), 0);
         for ((id, cluster), event) in self.store.audit_events(request, &range, size + 1).await? {
             if page.events.len() == size || bytes > MAX_PAGE_BYTES {

@@ -65,7 +65,10 @@ impl App {
 
 #[tonic::async_trait]
 impl Clusters for App {
-    async fn sync_cluster(&self, request: Request<pb::SyncClusterRequest>) -> Result<Response<pb::SyncClusterResponse>, Status> {
+    async fn sync_cluster(
+        &self,
+        request: Request<pb::SyncClusterRequest>,
+    ) -> Result<Response<pb::SyncClusterResponse>, Status> {
         let caller = caller_on(&request, Role::Agent, &request.get_ref().cluster)?;
         let request = request.into_inner();
         require_name("agent", &request.agent)?;
@@ -77,7 +80,10 @@ impl Clusters for App {
         Ok(Response::new(pb::SyncClusterResponse { epoch: live.row.epoch as u64, revision: live.row.revision as u64 }))
     }
 
-    async fn list_clusters(&self, request: Request<pb::ListClustersRequest>) -> Result<Response<pb::ListClustersResponse>, Status> {
+    async fn list_clusters(
+        &self,
+        request: Request<pb::ListClustersRequest>,
+    ) -> Result<Response<pb::ListClustersResponse>, Status> {
         let mut clusters = Vec::new();
         for name in self.readable_clusters(&*Caller::of(&request)?, &request.get_ref().cluster).await? {
             let live = self.latest(&name).await?;
@@ -95,13 +101,19 @@ impl Clusters for App {
         Ok(Response::new(pb::ListClustersResponse { clusters }))
     }
 
-    async fn get_budgets(&self, request: Request<pb::GetBudgetsRequest>) -> Result<Response<pb::GetBudgetsResponse>, Status> {
+    async fn get_budgets(
+        &self,
+        request: Request<pb::GetBudgetsRequest>,
+    ) -> Result<Response<pb::GetBudgetsResponse>, Status> {
         caller_on(&request, Role::Reader, &request.get_ref().cluster)?;
         let live = self.latest(&request.get_ref().cluster).await?;
         Ok(Response::new(live.state.ledger.describe_budgets(live.now())))
     }
 
-    async fn set_budgets(&self, request: Request<pb::SetBudgetsRequest>) -> Result<Response<pb::SetBudgetsResponse>, Status> {
+    async fn set_budgets(
+        &self,
+        request: Request<pb::SetBudgetsRequest>,
+    ) -> Result<Response<pb::SetBudgetsResponse>, Status> {
         let caller = caller_on(&request, Role::Administrator, &request.get_ref().cluster)?;
         let request = request.into_inner();
         let mirror = self.mirror(&request.cluster).await?;

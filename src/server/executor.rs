@@ -59,7 +59,9 @@ impl App {
             while has_news {
                 let part = steps.drain(..steps.len().min(STEPS_PER_MESSAGE)).collect();
                 let nodes = std::mem::take(&mut new_nodes);
-                _ = updates.send(Ok(pb::WatchPlanResponse { progress: Some(progress.clone()), steps: part, nodes })).await;
+                _ = updates
+                    .send(Ok(pb::WatchPlanResponse { progress: Some(progress.clone()), steps: part, nodes }))
+                    .await;
                 has_news = !steps.is_empty();
             }
             if run.has_ended() {
@@ -76,21 +78,32 @@ impl App {
 impl Executor for App {
     type WatchPlanStream = ReceiverStream<Result<pb::WatchPlanResponse, Status>>;
 
-    async fn approve_plan(&self, request: Request<pb::ApprovePlanRequest>) -> Result<Response<pb::ApprovePlanResponse>, Status> {
+    async fn approve_plan(
+        &self,
+        request: Request<pb::ApprovePlanRequest>,
+    ) -> Result<Response<pb::ApprovePlanResponse>, Status> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let valid_for = time::read_duration("valid_for", request.valid_for)?;
         if valid_for.is_some_and(|span| !span.is_positive() || span > LONGEST_APPROVAL) {
             return Err(Invalid::field("valid_for", "must be above zero, and at most 30 days").into());
         }
-        Ok(Response::new(pb::ApprovePlanResponse { progress: Some(self.approve(&caller, &request.id, valid_for).await?) }))
+        Ok(Response::new(pb::ApprovePlanResponse {
+            progress: Some(self.approve(&caller, &request.id, valid_for).await?),
+        }))
     }
 
-    async fn cancel_plan(&self, request: Request<pb::CancelPlanRequest>) -> Result<Response<pb::CancelPlanResponse>, Status> {
+    async fn cancel_plan(
+        &self,
+        request: Request<pb::CancelPlanRequest>,
+    ) -> Result<Response<pb::CancelPlanResponse>, Status> {
         let progress = self.cancel(&*Caller::of(&request)?, &request.get_ref().id).await?;
         Ok(Response::new(pb::CancelPlanResponse { progress: Some(progress) }))
     }
 
-    async fn watch_plan(&self, request: Request<pb::WatchPlanRequest>) -> Result<Response<Self::WatchPlanStream>, Status> {
+    async fn watch_plan(
+        &self,
+        request: Request<pb::WatchPlanRequest>,
+    ) -> Result<Response<Self::WatchPlanStream>, Status> {
         let record = self.live_plan(&*Caller::of(&request)?, Role::Reader, &request.get_ref().id).await?.record;
         self.latest(&record.cluster).await?;
         let (app, mirror, (updates, stream)) = (self.clone(), self.mirror(&record.cluster).await?, mpsc::channel(4));
@@ -107,7 +120,10 @@ impl Executor for App {
         Ok(Response::new(ReceiverStream::new(stream)))
     }
 
-    async fn report_node_back(&self, request: Request<pb::ReportNodeBackRequest>) -> Result<Response<pb::ReportNodeBackResponse>, Status> {
+    async fn report_node_back(
+        &self,
+        request: Request<pb::ReportNodeBackRequest>,
+    ) -> Result<Response<pb::ReportNodeBackResponse>, Status> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let pb::PlanRecord { id, cluster, .. } = self.live_plan(&caller, Role::Approver, &request.id).await?.record;
         let report = move |writing: &mut Writing| {
@@ -117,12 +133,16 @@ impl Executor for App {
         Ok(Response::new(pb::ReportNodeBackResponse {}))
     }
 
-    async fn get_node_shutdown(&self, request: Request<pb::GetNodeShutdownRequest>) -> Result<Response<pb::GetNodeShutdownResponse>, Status> {
+    async fn get_node_shutdown(
+        &self,
+        request: Request<pb::GetNodeShutdownRequest>,
+    ) -> Result<Response<pb::GetNodeShutdownResponse>, Status> {
         let pb::GetNodeShutdownRequest { cluster, node } = request.get_ref();
         caller_on(&request, Role::Reader, cluster)?;
         let live = self.latest(cluster).await?;
         let shutdown = live.state.ledger.shutdown(node);
-        let shutdown = shutdown.ok_or_else(|| Status::not_found(format!("no shutdown of node {node:.253?} has been approved")))?;
+        let shutdown =
+            shutdown.ok_or_else(|| Status::not_found(format!("no shutdown of node {node:.253?} has been approved")))?;
         Ok(Response::new(pb::GetNodeShutdownResponse {
             plan_id: shutdown.plan.clone(),
             shutting_down: shutdown.is_active,
@@ -131,8 +151,12 @@ impl Executor for App {
         }))
     }
 
-    async fn claim_steps(&self, request: Request<pb::ClaimStepsRequest>) -> Result<Response<pb::ClaimStepsResponse>, Status> {
-        let (pb::ClaimStepsRequest { cluster, epoch }, give_up) = (request.get_ref().clone(), Instant::now() + CLAIM_WAIT);
+    async fn claim_steps(
+        &self,
+        request: Request<pb::ClaimStepsRequest>,
+    ) -> Result<Response<pb::ClaimStepsResponse>, Status> {
+        let (pb::ClaimStepsRequest { cluster, epoch }, give_up) =
+            (request.get_ref().clone(), Instant::now() + CLAIM_WAIT);
         caller_on(&request, Role::Agent, &cluster)?;
         let mirror = self.mirror(&cluster).await?;
         let (mut changes, mut steps) = (mirror.subscribe(), Vec::new());
@@ -151,7 +175,10 @@ impl Executor for App {
         Ok(Response::new(pb::ClaimStepsResponse { steps, lease: Some(time::duration(LEASE)) }))
     }
 
-    async fn report_steps(&self, request: Request<pb::ReportStepsRequest>) -> Result<Response<pb::ReportStepsResponse>, Status> {
+    async fn report_steps(
+        &self,
+        request: Request<pb::ReportStepsRequest>,
+    ) -> Result<Response<pb::ReportStepsResponse>, Status> {
         caller_on(&request, Role::Agent, &request.get_ref().cluster)?;
         let pb::ReportStepsRequest { cluster, reports } = request.into_inner();
         let take = move |writing: &mut Writing| {

@@ -86,4 +86,18 @@ impl History for App {
         plans.truncate(size);
         Ok(Response::new(pb::ListPlansResponse { plans, next_page_token }))
     }
+
+    async fn replay_plan(
+        &self,
+        request: Request<pb::ReplayPlanRequest>,
+    ) -> Result<Response<pb::ReplayPlanResponse>, Status> {
+        self.replay(&*Caller::of(&request)?, &request.get_ref().id).await.map(Response::new)
+    }
+
+    async fn list_audit_events(
+        &self,
+        request: Request<pb::ListAuditEventsRequest>,
+    ) -> Result<Response<pb::ListAuditEventsResponse>, Status> {
+        self.audit_page(&*Caller::of(&request)?, request.get_ref()).await.map(Response::new)
+    }
 }

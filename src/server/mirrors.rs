@@ -185,7 +185,8 @@ impl App {
     ) -> Result<(T, Arc<Live>), Status> {
         let _busy = mirror.busy.lock().await;
         let mut transaction = self.store.begin().await?;
-        let row = self.store.lock_cluster(&mut transaction, &mirror.name).await?.ok_or_else(|| unknown(&mirror.name))?;
+        let row =
+            self.store.lock_cluster(&mut transaction, &mirror.name).await?.ok_or_else(|| unknown(&mirror.name))?;
         let (old, read_at, locked) = (mirror.live(), Instant::now(), row.clone());
         let stretch = store::stretch(&mut transaction, &mirror.name, old.state.revision, row.revision).await?;
         let ended = match &plan_id {

@@ -1,12 +1,19 @@
 //! The gRPC services, and the gate that every call passes.
 
+mod admit;
+mod approval;
+mod audit;
 mod caller;
+mod clusters;
+mod executor;
 mod gate;
 mod health;
 mod history;
 mod metrics;
+mod mirrors;
 mod planner;
 mod reload;
+mod replay;
 mod routes;
 mod serve;
 mod settings;
@@ -37,10 +44,17 @@ pub struct App {
     pub stopping: CancellationToken,
     health: Arc<health::Health>,
     metrics: Arc<metrics::Metrics>,
+    mirrors: mirrors::Mirrors,
 }
 
 impl App {
     pub fn new(store: Store) -> Self {
-        Self { store, stopping: CancellationToken::new(), health: Arc::default(), metrics: Arc::default() }
+        Self {
+            store,
+            stopping: CancellationToken::new(),
+            health: Arc::default(),
+            metrics: Arc::default(),
+            mirrors: Default::default(),
+        }
     }
 }

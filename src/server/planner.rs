@@ -11,6 +11,7 @@ use crate::{
     api::{
         Invalid, Question, Steps, World, check_name,
         pb::{self, planner_server::Planner},
+        time,
     },
     cluster::{self, View},
     plan::PlanError,
@@ -161,9 +162,19 @@ impl App {
         .await
     }
 
-    /// The whole plan for a request, recorded.
+    /// The whole plan for a request: recorded, and approved if it asks for that.
     async fn plan<R: Planned>(&self, request: Request<R>) -> Result<pb::GetPlanResponse, Status> {
-        let (caller, mut request) = (Caller::of(&request)?, request.into_inner());
+        let (caller, approves) = (Caller::of(&request)?, request.get_ref().handling().approve);
+        let body = self.propose(&caller, request.into_inner()).await?;
+        // A repeated request must not resume a plan that has run since.
+        if approves && body.record.as_ref().is_none_or(|record| record.state() == pb::PlanState::Proposed) {
+            let id = body.plan.as_ref().map(|it| &it.id).or(body.shutdown.as_ref().map(|it| &it.id));
+            self.approve(&caller, id.map_or("", |id| id), None).await?;
+        }
+        Ok(body)
+    }
+
+    async fn propose<R: Planned>(&self, caller: &Caller, mut request: R) -> Result<pb::GetPlanResponse, Status> {
         let (handling, cluster) = (request.handling(), request.input().cluster.clone());
         caller.require(if handling.approve { Role::Approver } else { Role::Planner }, &cluster)?;
         check_name("cluster", &cluster)?;
@@ -174,10 +185,12 @@ impl App {
         if handling.approve && cluster.is_empty() {
             return Err(Invalid::field("approve", "only a plan for a named cluster can be approved").into());
         }
-        if let Some(first) = self.repeated(&caller, &request).await? {
+        if let Some(first) = self.repeated(caller, &request).await? {
             return Ok(first);
         }
-        let (world, name, metrics) = (self.world(&cluster).await?, caller.name.clone(), self.metrics.clone());
+        let now = time::read_timestamp("now", *request.input().now)?;
+        let world = self.world_at(&cluster, now, handling.intent).await?;
+        let (name, metrics) = (caller.name.clone(), self.metrics.clone());
         let (body, row) = work(move |cancel| decide(request, World { cancel, ..world }, name, &metrics)).await?;
         let Some(row) = row else { return Ok(body) };
         let retry = row.retry.clone();
@@ -226,5 +239,9 @@ impl Planner for App {
             Ok(Response::new(answer))
         })
         .await
+    }
+
+    async fn admit(&self, request: Request<pb::AdmitRequest>) -> Result<Response<pb::AdmitResponse>, Status> {
+        self.admission(request).await.map(Response::new)
     }
 }

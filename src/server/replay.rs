@@ -24,7 +24,8 @@ fn compare(path: String, stored: &Value, replayed: &Value, found: &mut Vec<pb::P
             }
         }
         (Value::Array(old), Value::Array(new)) => {
-            (0..old.len().max(new.len())).for_each(|at| compare(format!("{path}[{at}]"), &stored[at], &replayed[at], found));
+            (0..old.len().max(new.len()))
+                .for_each(|at| compare(format!("{path}[{at}]"), &stored[at], &replayed[at], found));
         }
         _ => {
             let path = path.trim_start_matches('.').into();
@@ -42,7 +43,8 @@ impl App {
         let plan = self.readable_plan(caller, id).await?;
         let pb::PlanRecord { id, cluster, revision, intent, summary, .. } = plan.record.clone();
         caller.require(Role::Planner, &cluster)?;
-        let objects = self.store.plan_objects(&id).await?.ok_or_else(|| Status::not_found(format!("plan {id} is gone")))?;
+        let objects =
+            self.store.plan_objects(&id).await?.ok_or_else(|| Status::not_found(format!("plan {id} is gone")))?;
         let state = self.state_at(&cluster, State::default(), revision).await?;
         work(move |cancel| {
             let (summary, body) = (summary.unwrap_or_default(), plan.open()?);

@@ -43,6 +43,8 @@ pub(super) fn routes(app: &App) -> axum::Router {
     Routes::default()
         .add_service(service!(pb::planner_server::PlannerServer<App>))
         .add_service(service!(pb::history_server::HistoryServer<App>))
+        .add_service(service!(pb::clusters_server::ClustersServer<App>))
+        .add_service(service!(pb::executor_server::ExecutorServer<App>))
         .add_service(
             reflection().build_v1().expect("the descriptors were compiled in").max_decoding_message_size(NAME_BYTES),
         )

@@ -15,10 +15,15 @@ fn first_id_at(time: Timestamp) -> i64 {
     time.as_millisecond().saturating_mul(1 << 20)
 }
 
-pub(super) async fn insert_events(writing: &mut AnyConnection, row: &mut ClusterRow, events: &[pb::AuditEvent]) -> Result<(), StoreError> {
+pub(super) async fn insert_events(
+    writing: &mut AnyConnection,
+    row: &mut ClusterRow,
+    events: &[pb::AuditEvent],
+) -> Result<(), StoreError> {
     const COLUMNS: usize = 10;
     for events in events.chunks(64) {
-        let values = |at: usize| format!("({})", (1..=COLUMNS).map(|column| format!("${}", at * COLUMNS + column)).join(", "));
+        let values =
+            |at: usize| format!("({})", (1..=COLUMNS).map(|column| format!("${}", at * COLUMNS + column)).join(", "));
         let mut insert = sqlx::query(AssertSqlSafe(format!(
             "INSERT INTO audit_events (cluster, id, kind, plan_id, caller, approver, pod, workload, node, event) VALUES {}",
             (0..events.len()).map(values).join(", ")
@@ -56,7 +61,12 @@ pub struct AuditRange {
 
 impl Store {
     /// At most `limit` events, newest first.
-    pub async fn audit_events(&self, filter: &pb::ListAuditEventsRequest, range: &AuditRange, limit: usize) -> Result<Vec<(AuditPlace, pb::AuditEvent)>, StoreError> {
+    pub async fn audit_events(
+        &self,
+        filter: &pb::ListAuditEventsRequest,
+        range: &AuditRange,
+        limit: usize,
+    ) -> Result<Vec<(AuditPlace, pb::AuditEvent)>, StoreError> {
         let (workload, kind) = (filter.workload.to_lowercase(), Some(filter.kind).filter(|kind| *kind != 0));
         let kind = kind.map(|kind| kind.to_string()).unwrap_or_default();
         let roles: &[&str] = if filter.caller.is_empty() { &["caller"] } else { &["caller", "approver"] };

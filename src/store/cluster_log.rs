@@ -27,7 +27,12 @@ impl Stretch {
     }
 }
 
-async fn records(connection: &mut AnyConnection, cluster: &str, from: i64, to: i64) -> Result<Option<Vec<(i64, Vec<u8>)>>, StoreError> {
+async fn records(
+    connection: &mut AnyConnection,
+    cluster: &str,
+    from: i64,
+    to: i64,
+) -> Result<Option<Vec<(i64, Vec<u8>)>>, StoreError> {
     let sql = "SELECT revision, record FROM cluster_log WHERE cluster = $1 AND revision > $2 AND revision <= $3 \
                ORDER BY revision";
     let found = sqlx::query_as(sql).bind(cluster).bind(from).bind(to).fetch_all(connection).await?;
@@ -49,21 +54,35 @@ pub async fn stretch(connection: &mut AnyConnection, cluster: &str, from: i64, t
     let checkpoint: Option<(i64, Vec<u8>)> =
         sqlx::query_as(sql).bind(cluster).bind(to).fetch_optional(&mut *connection).await?;
     let later = records(connection, cluster, checkpoint.as_ref().map_or(0, |it| it.0), to).await?;
-    let later = later.ok_or_else(|| StoreError::Damaged(format!("the log of {cluster} has a gap before revision {to}")))?;
+    let later =
+        later.ok_or_else(|| StoreError::Damaged(format!("the log of {cluster} has a gap before revision {to}")))?;
     Ok(Stretch { from_nothing: true, records: checkpoint.into_iter().chain(later).collect() })
 }
 
 impl Store {
     /// Stores a checkpoint, and drops the older parts of the log that no recorded plan needs for its replay.
-    pub async fn checkpoint(&self, cluster: &str, revision: i64, now: Timestamp, packed: &[u8]) -> Result<(), StoreError> {
+    pub async fn checkpoint(
+        &self,
+        cluster: &str,
+        revision: i64,
+        now: Timestamp,
+        packed: &[u8],
+    ) -> Result<(), StoreError> {
         let insert = "INSERT INTO checkpoints (cluster, revision, made, record) VALUES ($1, $2, $3, $4) \
                       ON CONFLICT DO NOTHING";
-        sqlx::query(insert).bind(cluster).bind(revision).bind(now.as_millisecond()).bind(packed).execute(&self.pool).await?;
+        sqlx::query(insert)
+            .bind(cluster)
+            .bind(revision)
+            .bind(now.as_millisecond())
+            .bind(packed)
+            .execute(&self.pool)
+            .await?;
         self.trim_log(cluster, now).await
     }
 
     pub async fn trim_log(&self, cluster: &str, now: Timestamp) -> Result<(), StoreError> {
-        let old = sqlx::query_scalar("SELECT revision FROM checkpoints WHERE cluster = $1 AND made < $2 ORDER BY revision");
+        let old =
+            sqlx::query_scalar("SELECT revision FROM checkpoints WHERE cluster = $1 AND made < $2 ORDER BY revision");
         let old: Vec<i64> = old.bind(cluster).bind((now - KEPT_WHOLE).as_millisecond()).fetch_all(&self.pool).await?;
         for (from, to) in [0].into_iter().chain(old).tuple_windows() {
             let latest = "SELECT revision FROM plans WHERE cluster = $1 AND revision > 0 AND revision >= $2 \

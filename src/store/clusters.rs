@@ -78,7 +78,11 @@ impl Store {
     }
 
     /// Waits until the transaction is the cluster's only writer. The clock is read after the wait.
-    pub async fn lock_cluster(&self, writing: &mut AnyConnection, name: &str) -> Result<Option<ClusterRow>, StoreError> {
+    pub async fn lock_cluster(
+        &self,
+        writing: &mut AnyConnection,
+        name: &str,
+    ) -> Result<Option<ClusterRow>, StoreError> {
         let now = self.now_millis_sql();
         let sql = format!("UPDATE clusters SET epoch = epoch WHERE name = $1 RETURNING {COLUMNS}, {now} AS now");
         let row = sqlx::query(AssertSqlSafe(sql)).bind(name).fetch_optional(writing).await?;

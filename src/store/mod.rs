@@ -2,7 +2,10 @@
 //!
 //! Portable SQL numbers its arguments (`$1`), and its columns are 64-bit integers, text and bytes.
 
+mod audit;
 mod batch;
+mod cluster_log;
+mod clusters;
 mod location;
 mod plan_list;
 mod plans;
@@ -17,6 +20,9 @@ use sqlx::{
 };
 use tonic::Status;
 
+pub use audit::{AuditPlace, AuditRange};
+pub use cluster_log::stretch;
+pub use clusters::{ClusterRow, Packed, ended_run};
 pub use location::Location;
 pub use plan_list::PlanFilter;
 pub use plans::{NewPlan, StoredPlan, first_id_at, insert_plans, new_plan_id, pack, unpack};

@@ -39,6 +39,7 @@ impl From<Allow> for pb::Allowances {
             gangs: allow.allow_gangs,
             last_replica: allow.allow_last_replica,
             opt_outs: allow.ignore_opt_outs,
+            owned_count: false,
         }
     }
 }

@@ -11,6 +11,7 @@ mod taints;
 
 use super::{
     Exit, Failure,
+    execute::Execution,
     output::Output,
     source::{Recording, SchedulerFlags, Source},
 };
@@ -86,6 +87,8 @@ pub struct Planning<I: IntentFlags> {
     #[arg(long, value_name = "MODE", default_value = "required", display_order = 100)]
     placement: Placement,
     #[command(flatten)]
+    execution: Execution,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     intent: I,
@@ -119,6 +122,9 @@ impl<I: IntentFlags> Planning<I> {
             Placement::Advisory => pb::PlacementMode::Advisory,
         });
         self.intent.fill(&mut request)?;
+        if self.execution.is_asked() {
+            return self.execution.plan(&self.source, self.output, request);
+        }
         let answer = self.source.ask(
             request,
             |(plan, _)| pb::PlanEvictionsResponse { plan: Some(plan), next_page_token: String::new() },

@@ -30,6 +30,9 @@ pub struct ScaleDown {
     /// How to choose the pods that go
     #[arg(long, default_value = "controller")]
     order: Order,
+    /// With --execute: scale it although a parent, an autoscaler or GitOps sets its count
+    #[arg(long)]
+    allow_owned_count: bool,
 }
 
 impl IntentFlags for ScaleDown {
@@ -40,6 +43,7 @@ impl IntentFlags for ScaleDown {
             Order::Pack => pb::ScaleDownOrder::Pack,
         };
         let intent = pb::ScaleDown { workload: self.workload, replicas: Some(self.replicas), order: order.into() };
+        request.allow = Some(pb::Allowances { owned_count: self.allow_owned_count, ..Default::default() });
         request.intent = Some(Intent::ScaleDown(intent));
         Ok(())
     }
