@@ -8,12 +8,13 @@ use tokio::{
 };
 use tokio_util::task::TaskTracker;
 use tonic::Status;
+use tracing::{Instrument, info_span};
 
 use super::{Agent, ends_epoch, insist, kubernetes::Fault};
 use crate::{
     api::{
         pb::{self, Outcome, executor_client::ExecutorClient, step::Action},
-        time,
+        time, trace,
     },
     client,
 };
@@ -64,7 +65,17 @@ impl Agent {
             };
             let lease = time::read_duration("", lease).ok().flatten().unwrap_or_default().unsigned_abs();
             for step in steps {
-                tasks.spawn(self.clone().carry_out(step, asked + lease.saturating_sub(MARGIN), reports.clone()));
+                let span = if matches!(step.action, Some(Action::Remove(_))) {
+                    info_span!("evict")
+                } else {
+                    info_span!("step")
+                };
+                trace::follow(&span, &step.traceparent);
+                tasks.spawn(
+                    self.clone()
+                        .carry_out(step, asked + lease.saturating_sub(MARGIN), reports.clone())
+                        .instrument(span),
+                );
             }
         }
     }

@@ -18,6 +18,7 @@ impl Run {
         let head = Head {
             caller: record.caller.clone(),
             approver: String::new(),
+            traceparent: String::new(),
             approved: Default::default(),
             expires: Default::default(),
             state: PlanState::Proposed,
@@ -28,6 +29,13 @@ impl Run {
             has_stumbled: false,
         };
         Self { id: record.id.clone(), statuses: vec![Arc::default(); order.steps.len()], order: Arc::new(order), head }
+    }
+
+    /// Has the run's steps continue a trace.
+    #[must_use]
+    pub fn traced(mut self, traceparent: String) -> Self {
+        self.head.traceparent = traceparent;
+        self
     }
 
     fn reopen(&mut self, index: usize) {

@@ -179,7 +179,7 @@ impl Ledger {
         let mut moves: Vec<_> = self.moves.values().collect();
         moves.sort_by_key(|open| open.start);
         let moves = moves.into_iter().map(|open| pb::MoveInFlight {
-            pod: Some(open.flight.pod.reference().into()),
+            pod: Some((&open.flight.pod.reference()).into()),
             node: open.flight.pod.node_name.to_string(),
             plan_id: open.step().map(|(id, _)| id.into()).unwrap_or_default(),
             start_time: Some(time::timestamp(open.start)),
@@ -190,7 +190,7 @@ impl Ledger {
         });
         let steps = self.runs().flat_map(|run| run.order.steps.iter().zip(&run.statuses));
         let backoffs = steps.filter(|(_, status)| status.stage == Stage::Waiting).filter_map(|(step, status)| {
-            let (pod, retry_time) = (Some(step.eviction()?.pod.clone().into()), Some(time::timestamp(status.retry?)));
+            let (pod, retry_time) = (Some((&step.eviction()?.pod).into()), Some(time::timestamp(status.retry?)));
             Some(pb::Backoff { pod, refusals: status.refusals, retry_time })
         });
         let wait_limit = Some(time::duration(self.budgets.patience()));

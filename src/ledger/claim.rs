@@ -97,7 +97,7 @@ impl Turn {
         let holdup = match task {
             Task::Unmark(_) => return run.order.mark(index).cloned().map(Act::Unmark),
             Task::Remove { eviction, .. } if run.stage(index) != Stage::Waiting => {
-                return Some(Act::Read(eviction.pod.clone().into()));
+                return Some(Act::Read((&eviction.pod).into()));
             }
             _ if self.ledger.budgets.paused => Some("the cluster is paused".into()),
             _ => round.closure.clone().filter(|_| !run.order.is_urgent),
@@ -176,7 +176,7 @@ impl Turn {
             Action::Evict | Action::ByKubernetes => pb::Removal::Evict,
         };
         Some(Act::Remove(pb::RemovePod {
-            pod: Some(eviction.pod.clone().into()),
+            pod: Some((&eviction.pod).into()),
             removal: removal.into(),
             grace_period_seconds: eviction.grace_seconds,
             cause: super::progress::cause(eviction),
@@ -241,6 +241,6 @@ impl Turn {
             self.audit(self.step_event(at, AuditKind::Claimed));
         }
         let claim = pb::StepClaim { plan_id: at.0.into(), index: at.1 as u32, attempt: self.status(at).attempt };
-        pb::Step { claim: Some(claim), action: Some(action) }
+        pb::Step { claim: Some(claim), action: Some(action), traceparent: self.run(at.0).head.traceparent.clone() }
     }
 }

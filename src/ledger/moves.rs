@@ -80,7 +80,7 @@ impl Turn {
         let about = match step {
             Some((at, _)) => self.step_event(at, pb::AuditKind::Unspecified),
             None => pb::AuditEvent {
-                pod: Some(pod.reference().into()),
+                pod: Some((&pod.reference()).into()),
                 node: pod.node_name.to_string(),
                 workload: workload.as_ref().map(path).unwrap_or_default(),
                 ..Default::default()

@@ -10,10 +10,7 @@ use super::{
     log::Edit,
 };
 use crate::{
-    api::{
-        Invalid, Within,
-        pb::{self, object_change::Change},
-    },
+    api::pb::{self, object_change::Change},
     cluster::{Kind, Node, Object, ObjectKey, Pod},
     plan::InFlight,
 };
@@ -23,16 +20,26 @@ fn disruption(pod: &Pod) -> Option<&str> {
     pod.status.condition("DisruptionTarget").filter(|it| it.is_true()).map(|condition| condition.reason.as_str())
 }
 
+/// Names an object that an agent of another release could read and this server cannot.
+fn key_of(kind: Kind, json: &[u8]) -> ObjectKey {
+    let object: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
+    let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default().into();
+    ObjectKey { kind, namespace: field("namespace"), name: field("name") }
+}
+
 impl Turn {
     /// What the view shows already is left out of the log, so a full list costs only what has changed.
-    pub fn observe(&mut self, changes: Vec<pb::ObjectChange>) -> Result<(), Invalid> {
+    pub fn observe(&mut self, changes: Vec<pb::ObjectChange>) {
         for pb::ObjectChange { api_version, kind, change } in changes {
             // A newer agent may mirror more kinds.
             let Some((kind, change)) = Kind::of(&api_version, &kind).zip(change) else { continue };
             let key =
                 |name: pb::ObjectName| ObjectKey { kind, namespace: name.namespace.into(), name: name.name.into() };
             match change {
-                Change::Put(json) => self.put(Object::from_json(kind, &json).within("changes.put")?),
+                Change::Put(json) => match Object::from_json(kind, &json) {
+                    Ok(object) => self.put(object),
+                    Err(error) => self.edit(Edit::Unreadable(key_of(kind, &json), error.to_string().into())),
+                },
                 Change::Delete(name) => self.delete(key(name)),
                 Change::Unreadable(pb::UnreadableObject { name, cause }) => {
                     self.edit(Edit::Unreadable(key(name.unwrap_or_default()), cause.into()));
@@ -41,7 +48,6 @@ impl Turn {
                 Change::Unavailable(_) => self.keep_only(kind, None),
             }
         }
-        Ok(())
     }
 
     /// With no list, the kind is unknown from now on.
@@ -119,7 +125,7 @@ impl Turn {
                 let is_chosen =
                     run.order.steps.iter().filter_map(|it| it.eviction()).any(|it| it.pod == old.reference());
                 self.audit(pb::AuditEvent {
-                    pod: Some(old.reference().into()),
+                    pod: Some((&old.reference()).into()),
                     node: old.node_name.to_string(),
                     workload: path(&target.workload()),
                     cause: if is_chosen { "as chosen" } else { "not one of those chosen" }.into(),

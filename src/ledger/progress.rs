@@ -90,13 +90,13 @@ impl Run {
             index: index as u32,
             state: state.into(),
             message: status.message.clone(),
-            reasons: status.reasons.iter().cloned().map(Into::into).collect(),
+            reasons: status.reasons.iter().map(Into::into).collect(),
             landed_on: status.landed_on.to_string(),
             ..Default::default()
         };
         (step.action, step.node) = match &self.order.steps[index].task {
             Task::Remove { eviction, .. } => {
-                step.pod = Some(eviction.pod.clone().into());
+                step.pod = Some((&eviction.pod).into());
                 step.destination = eviction.destination.as_deref().unwrap_or_default().into();
                 let verb = match eviction.action {
                     Action::Evict => "evict",

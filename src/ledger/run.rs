@@ -20,6 +20,8 @@ pub struct Run {
 pub(super) struct Head {
     pub caller: String,
     pub approver: String,
+    /// The trace of the approving call.
+    pub traceparent: String,
     pub approved: Timestamp,
     pub expires: Timestamp,
     pub state: pb::PlanState,

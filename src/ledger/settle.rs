@@ -148,6 +148,7 @@ impl Turn {
             view.pods_on(node).flat_map(|pod| pod.claim_names().filter_map(|it| view.claim(pod.namespace(), &it)));
         let kept = claims.map(|claim| &claim.spec.volume_name).collect_vec();
         let attached = view.attachments_on(node).filter(|it| !kept.contains(&&it.spec.source.persistent_volume_name));
+        let unseen = view.unreadable().map(|(key, _)| key);
         let message = if view.node(node).is_some_and(|node| !node.spec.unschedulable) {
             return self.give_up(at, Stage::Failed, format!("something else has uncordoned {node}"));
         } else if let Some(pod) = remaining.iter().find(|pod| stays(pod).is_none()) {
@@ -158,6 +159,8 @@ impl Turn {
             return self.set_stage(at, Stage::InFlight(counted_from), format!("{pod} has not completed"));
         } else if let Some(pod) = remaining.first() {
             format!("{pod} is still terminating")
+        } else if let Some(key) = unseen.filter(|key| key.kind == Kind::Pod && view.object(key).is_none()).min() {
+            format!("{key} cannot be read, and may be on {node}")
         } else if let Some(name) = attached.map(|attachment| &attachment.metadata.name).min() {
             format!("VolumeAttachment {name} has not detached")
         } else {

@@ -7,7 +7,7 @@ use tonic::Status;
 
 use super::{App, Caller, Role, mirrors::Live, work};
 use crate::{
-    api::{Steps, Within, pb},
+    api::{Steps, Within, pb, trace},
     cluster::{self, Change, Object, View},
     ledger::{Order, Run, State},
     store::{self, StoreError, StoredPlan},
@@ -82,13 +82,16 @@ impl App {
         let (mirror, live) = (self.mirror(&cluster).await?, self.latest(&cluster).await?);
         live.require_current()?;
         let (first, approver) = (self.first_run(plan, &live).await?, caller.name.clone());
+        let traceparent = trace::traceparent(&tracing::Span::current());
         let written = self.write(&mirror, Some(&id), move |writing| {
             Ok(match writing.run.take() {
                 Some(run) if !run.has_ended() && run.is_stopping() => {
                     Err("it is stopping; ask again once it has".into())
                 }
                 Some(run) if !run.has_ended() => Ok(()),
-                earlier => earlier.map_or(first, Ok).and_then(|run| writing.turn.approve(run, &approver, valid_for)),
+                earlier => earlier
+                    .map_or(first, Ok)
+                    .and_then(|run| writing.turn.approve(run.traced(traceparent), &approver, valid_for)),
             })
         });
         let (approved, live) = written.await?;

@@ -41,11 +41,15 @@ fn sync(Writing { turn, row, .. }: &mut Writing, request: pb::SyncClusterRequest
     } else {
         require_epoch(row, request.epoch)?;
     }
+    // The database has lost changes, as after a restore, so the agent must list afresh.
+    if request.sequence > row.sequence as u64 + 1 && !is_new_epoch {
+        return Err(Status::aborted(format!("cluster {} lacks the changes before {}", row.name, request.sequence)));
+    }
     row.heard = row.now;
     if is_new_epoch || request.sequence as i64 > row.sequence {
         let problem = request.problem.chars().filter(|c| !c.is_control()).take(1000).collect();
         (row.sequence, row.problem) = (request.sequence as i64, problem);
-        turn.observe(request.changes)?;
+        turn.observe(request.changes);
     }
     if request.leaving {
         row.agent.clear();

@@ -22,6 +22,7 @@ use crate::{
 /// How often a replica looks for what others have written: while plans run, and otherwise.
 const BUSY_POLL: Duration = Duration::from_millis(50);
 const IDLE_POLL: Duration = Duration::from_millis(250);
+const LONGEST_TURN: Duration = Duration::from_secs(60);
 /// A checkpoint is due once the log has grown by about what one would take.
 const CHECKPOINT_BYTES_PER_POD: i64 = 400;
 const LEAST_CHECKPOINT_BYTES: i64 = 1 << 20;
@@ -60,6 +61,13 @@ impl Mirror {
     /// Wakes at each new revision, and when the agent or its problem changes.
     pub fn subscribe(&self) -> watch::Receiver<Arc<Live>> {
         self.live.subscribe()
+    }
+
+    /// The time limit keeps a connection that has died silently from holding the cluster for good.
+    async fn exclusively<T>(&self, task: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        let _busy = self.busy.lock().await;
+        let overdue = |_| Status::unavailable(format!("the database did not answer in {LONGEST_TURN:?}"));
+        tokio::time::timeout(LONGEST_TURN, task).await.map_err(overdue)?
     }
 
     fn publish(&self, state: State, row: ClusterRow, read_at: Instant) -> Arc<Live> {
@@ -146,7 +154,10 @@ impl App {
     }
 
     async fn refresh(&self, mirror: &Mirror) -> Result<Arc<Live>, Status> {
-        let _busy = mirror.busy.lock().await;
+        mirror.exclusively(self.catch_up(mirror)).await
+    }
+
+    async fn catch_up(&self, mirror: &Mirror) -> Result<Arc<Live>, Status> {
         let row = self.store.cluster(&mirror.name).await?.ok_or_else(|| unknown(&mirror.name))?;
         let (old, read_at) = (mirror.live(), Instant::now());
         if row.revision == old.state.revision {
@@ -173,7 +184,9 @@ impl App {
         job: impl FnOnce(&mut Writing) -> Result<T, Status> + Send + 'static,
     ) -> Result<(T, Arc<Live>), Status> {
         let (app, mirror, plan_id) = (self.clone(), mirror.clone(), plan_id.map(String::from));
-        let task = tokio::spawn(async move { app.transact(&mirror, plan_id, job).await }.in_current_span());
+        let task = tokio::spawn(
+            async move { mirror.exclusively(app.transact(&mirror, plan_id, job)).await }.in_current_span(),
+        );
         task.await.unwrap_or_else(|fault| Err(Status::unavailable(format!("the write did not finish: {fault}"))))
     }
 
@@ -183,7 +196,6 @@ impl App {
         plan_id: Option<String>,
         job: impl FnOnce(&mut Writing) -> Result<T, Status> + Send + 'static,
     ) -> Result<(T, Arc<Live>), Status> {
-        let _busy = mirror.busy.lock().await;
         let mut transaction = self.store.begin().await?;
         let row =
             self.store.lock_cluster(&mut transaction, &mirror.name).await?.ok_or_else(|| unknown(&mirror.name))?;
