@@ -175,6 +175,10 @@ impl Order {
                     downtime: false,
                     unverified: None,
                     violates_budget: false,
+                    batch: 1,
+                    chain_seconds: 0,
+                    last_call: None,
+                    waits_for_node: false,
                     rules: Rules::FORCED,
                 });
                 members.push(order.push(Task::Remove { eviction, is_essential: true }, vec![before]));

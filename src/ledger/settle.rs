@@ -58,10 +58,13 @@ impl Turn {
                 // Any other step can safely be done twice.
                 None if has_lapsed => self.set_stage(at, Stage::Waiting, "its agent did not report"),
                 Some(eviction) if has_lapsed && self.is_going(eviction) => self.confirm_unanswered(at),
-                Some(eviction) if eviction.action == Action::HandOff && stage == Stage::Waiting => {
-                    if self.move_of(at).is_some() && self.is_going(eviction) {
-                        self.confirm_unanswered(at);
-                    }
+                Some(eviction)
+                    if eviction.action == Action::HandOff
+                        && stage == Stage::Waiting
+                        && self.move_of(at).is_some()
+                        && self.is_going(eviction) =>
+                {
+                    self.confirm_unanswered(at);
                 }
                 _ => {}
             }
