@@ -175,6 +175,7 @@ impl Order {
                     downtime: false,
                     unverified: None,
                     violates_budget: false,
+                    preemptor: None,
                     batch: 1,
                     chain_seconds: 0,
                     last_call: None,

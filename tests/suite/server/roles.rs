@@ -16,6 +16,8 @@ use super::harness::{Site, caller, drain, framed, token_of};
 const ROLES: [&str; 5] = ["reader", "planner", "approver", "agent", "administrator"];
 const READERS: &[&str] = &["reader", "planner", "approver", "administrator"];
 const PLANNERS: &[&str] = &["planner", "approver", "administrator"];
+const APPROVERS: &[&str] = &["approver", "administrator"];
+const AGENTS: &[&str] = &["agent", "administrator"];
 
 /// Who may call each RPC for a cluster. An RPC that is missing here fails the walk.
 const RPCS: &[(&str, &[&str])] = &[
@@ -24,6 +26,20 @@ const RPCS: &[(&str, &[&str])] = &[
     ("ExplainPod", READERS),
     ("GetPlan", READERS),
     ("ListPlans", READERS),
+    ("ReplayPlan", PLANNERS),
+    ("Admit", READERS),
+    ("ListAuditEvents", READERS),
+    ("ListClusters", READERS),
+    ("GetBudgets", READERS),
+    ("WatchPlan", READERS),
+    ("GetNodeShutdown", READERS),
+    ("ApprovePlan", APPROVERS),
+    ("CancelPlan", APPROVERS),
+    ("ReportNodeBack", APPROVERS),
+    ("SyncCluster", AGENTS),
+    ("ClaimSteps", AGENTS),
+    ("ReportSteps", AGENTS),
+    ("SetBudgets", &["administrator"]),
 ];
 
 /// On which clusters a page needs the role.
