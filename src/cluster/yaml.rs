@@ -36,9 +36,27 @@ fn options(text: &str) -> serde_saphyr::Options {
     options
 }
 
+/// The library names a limit by its own identifier, and by the time that it gets here the error is only text.
+fn complaint(error: &serde_saphyr::Error) -> InputError {
+    let (text, budget) = (error.to_string(), serde_saphyr::Budget::default());
+    let breached = text.split_once("budget breached: ").and_then(|(_, rest)| rest.split(' ').next());
+    InputError::new(match breached.or(text.contains("alias replay").then_some("Events")) {
+        Some("Depth") => format!("YAML is nested deeper than the limit of {} levels", budget.max_depth),
+        Some("Aliases" | "Anchors") => format!("more than the limit of {} YAML aliases or anchors", budget.max_aliases),
+        Some("Documents") => format!("more than the limit of {MAX_OBJECTS} YAML documents"),
+        // Plain text cannot reach these.
+        Some("Events" | "Nodes" | "ScalarBytes" | "RecordedAnchorEvents" | "RecordedAnchorBytes") => format!(
+            "YAML aliases expand past the limit of {} values or {} MiB",
+            budget.max_recorded_anchor_events,
+            budget.max_total_scalar_bytes >> 20
+        ),
+        _ => format!("not valid YAML: {text}"),
+    })
+}
+
 fn convert(text: &str, options: serde_saphyr::Options) -> Result<Vec<String>, InputError> {
-    let documents: Vec<Json> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| InputError::new(format!("not valid YAML: {error}")))?;
+    let documents: Vec<Json> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| complaint(&error))?;
     Ok(documents.into_iter().map(|Json(text)| text).filter(|text| text != "null").collect())
 }
 

@@ -15,7 +15,7 @@ use tonic::Status;
 use crate::server::settings::ServerLimits;
 
 /// A request up to this size takes nothing of the shared memory, so large ones cannot shut out small ones.
-const SMALL_REQUEST: usize = 1 << 20;
+pub const SMALL_REQUEST: usize = 1 << 20;
 
 tokio::task_local! {
     /// The running call's place. Work that outlives the call holds on to it.

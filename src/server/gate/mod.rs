@@ -4,6 +4,7 @@
 
 mod access;
 mod capacity;
+mod census;
 mod intake;
 mod observe;
 mod origin;
@@ -109,7 +110,7 @@ impl Gate {
         request.extensions_mut().insert(caller);
         let call = ADMITTED.scope(admitted.clone(), async {
             let request = match route.kind {
-                Kind::Rpc => intake::message(request, &admitted).await?,
+                Kind::Rpc { input } => intake::message(request, input, &admitted).await?,
                 Kind::Page => intake::body(request, &admitted).await?,
                 Kind::Reflection | Kind::Probe | Kind::HealthWatch => request,
             };

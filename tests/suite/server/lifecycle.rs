@@ -8,31 +8,38 @@ use tonic::{Code, Request};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
 use super::{
-    harness::{Site, drain, eventually},
+    harness::{Server, Site, drain, eventually},
     upload::Upload,
 };
 use crate::support::{Cluster, app, node};
 
 const PLANNING: &str = "rehome_planning";
-const REBALANCES: &str = r#"rehome_planning_seconds_count{intent="rebalance"}"#;
+const LONG: usize = 200;
 
-/// Minutes of work: 200 strategies each look in vain for a better node for every pod.
-fn long_plan() -> pb::PlanEvictionsRequest {
+/// Each strategy looks in vain for a node for every pod.
+fn rebalance(strategies: usize) -> pb::PlanEvictionsRequest {
     let mut cluster = Cluster::default();
     for at in 0..1000 {
         let name = format!("n{at}");
-        let pods = app(&format!("a{at}"), 5.0 + f64::from(at) / 1000.0).on([&name]);
+        let pods = app(&format!("a{at}"), 11.0 + f64::from(at) / 1000.0).on([&name]);
         cluster = cluster.with(node(&name)).with(pods);
     }
     let profile = |at| {
         let config = json!([{"name": "PodLifeTime", "args": {"maxPodLifeTimeSeconds": 1}}]);
         json!({"name": format!("p{at}"), "pluginConfig": config, "plugins": {"deschedule": {"enabled": ["PodLifeTime"]}}})
     };
-    let profiles: Vec<_> = (0..200).map(profile).collect();
+    let profiles: Vec<_> = (0..strategies).map(profile).collect();
     let policy = json!({"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", "profiles": profiles});
     let intent = Some(Intent::Rebalance(pb::Rebalance { policy: policy.to_string(), ..Default::default() }));
     let now = Some(rehome::api::time::timestamp(crate::support::NOW.parse().unwrap()));
     pb::PlanEvictionsRequest { manifest: cluster.list().to_string().into(), intent, now, ..Default::default() }
+}
+
+/// A plan of a tenth of the work is the clock: long ones that went on would outlast it.
+async fn assert_long_plans_stop(server: &Server<'_>) {
+    server.plan("", rebalance(LONG / 10)).await.unwrap();
+    assert_eq!(server.metric(PLANNING).await, Some(0.0));
+    assert_eq!(server.metric(r#"rehome_planning_seconds_count{intent="rebalance"}"#).await, Some(1.0));
 }
 
 #[tokio::test]
@@ -40,7 +47,7 @@ async fn long_plans_delay_no_small_one_and_stop_when_their_callers_hang_up() {
     let site = Site::new().await;
     // More plans than threads, in case they should ever wait for each other.
     let server = site.start("TOKIO_WORKER_THREADS=1 RAYON_NUM_THREADS=1 serve --listen 127.0.0.1:0").await;
-    let calls = [long_plan(), long_plan()].map(|request| {
+    let calls = [rebalance(LONG), rebalance(LONG)].map(|request| {
         let mut planner = server.planner("");
         tokio::spawn(async move { planner.plan_evictions(request).await })
     });
@@ -51,32 +58,18 @@ async fn long_plans_delay_no_small_one_and_stop_when_their_callers_hang_up() {
     assert_eq!(server.metric(PLANNING).await, Some(2.0));
 
     calls.iter().for_each(|call| call.abort());
-    server.metric_becomes(PLANNING, 0.0).await;
-    assert_eq!(server.metric(REBALANCES).await, None);
+    assert_long_plans_stop(&server).await;
 }
 
 #[tokio::test]
 async fn a_plan_stops_at_its_callers_deadline() {
     let site = Site::new().await;
-    let server = site.serve("--log-level debug").await;
-    // Reading the objects counts against the deadline, so it grows until it falls in the planning.
-    for seconds in [1, 4, 16, 64] {
-        let mut request = Request::new(long_plan());
-        request.set_timeout(Duration::from_secs(seconds));
-        let mut planner = server.planner("");
-        let began = server.metric_becomes(PLANNING, 1.0);
-        let mut call = std::pin::pin!(planner.plan_evictions(request));
-        tokio::select! {
-            answer = &mut call => assert!(answer.is_err()),
-            () = began => {
-                assert!(matches!(call.await.unwrap_err().code(), Code::Cancelled | Code::DeadlineExceeded));
-                server.metric_becomes(PLANNING, 0.0).await;
-                assert_eq!(server.metric(REBALANCES).await, None);
-                return;
-            }
-        }
-    }
-    panic!("planning never began");
+    let server = site.serve("").await;
+    let mut request = Request::new(rebalance(LONG));
+    request.set_timeout(Duration::from_secs(2));
+    // tonic calls a deadline that has passed a cancellation.
+    assert_eq!(server.planner("").plan_evictions(request).await.unwrap_err().code(), Code::Cancelled);
+    assert_long_plans_stop(&server).await;
 }
 
 #[tokio::test]

@@ -39,19 +39,38 @@ async fn a_message_is_limited_as_announced_and_as_decompressed() {
 }
 
 #[tokio::test]
+async fn a_request_is_one_whole_message_of_a_limited_number_of_fields() {
+    let site = Site::new().await;
+    let server = site.serve("").await;
+    let whole = framed(&drain("node-1").encode_to_vec(), false);
+    let empty_objects = b"\x12\x00".repeat(4_000_001);
+    for (body, complaint) in [
+        (Vec::new(), "no whole gRPC message"),
+        (whole[..100].into(), "no whole gRPC message"),
+        (whole.repeat(2), "more than one gRPC message"),
+        (framed(&empty_objects, false), "limit of 4000000 protobuf fields"),
+    ] {
+        let status = server.call("", PLAN, &[], body).await;
+        assert!(status.code() == Code::InvalidArgument && status.message().contains(complaint), "{status}");
+    }
+}
+
+#[tokio::test]
 async fn nesting_and_aliases_are_limited() {
     let site = Site::new().await;
     let server = site.serve("").await;
     let aliases = (1..30).map(|at| format!("a{at}: &a{at} [*a{0}, *a{0}, *a{0}]\n", at - 1)).collect::<String>();
     let lists = r#"{"kind": "List", "items": ["#.repeat(50) + &"]}".repeat(50);
     for (manifest, limit) in [
-        (format!("a0: &a0 x\n{aliases}"), "alias"),
-        (format!("a: {}{}", "[".repeat(200), "]".repeat(200)), "depth"),
+        (format!("a0: &a0 x\n{aliases}"), "aliases expand past the limit"),
+        (format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a, ".repeat(2000)), "aliases expand past the limit"),
+        (format!("a: {}{}", "[".repeat(200), "]".repeat(200)), "deeper than the limit of 64"),
+        (format!("a: &a [{}]\nb: [{}]", "1,".repeat(5000), "*a, ".repeat(300)), "aliases expand past the limit"),
         (lists, "nested"),
     ] {
         let request = pb::PlanEvictionsRequest { manifest: manifest.into(), ..drain("node-1") };
         let status = server.plan("", request).await.unwrap_err();
-        assert!(status.code() == Code::InvalidArgument && status.message().to_lowercase().contains(limit), "{status}");
+        assert!(status.code() == Code::InvalidArgument && status.message().contains(limit), "{status}");
     }
 }
 
