@@ -181,17 +181,17 @@ impl Drain {
     pub(super) fn plan(&self, view: &View, request: &Request) -> Result<Plan, PlanError> {
         self.check(request)?;
         let names = self.chosen_nodes(view)?.into_iter().map(|node| view.nodes().name(node)).collect_vec();
-        let attempt = |view: &View| {
+        let attempt = |view: &View, order: Option<&[Str]>| {
             let nodes = names.iter().filter_map(|name| view.nodes().id(name)).collect_vec();
             if let Some(rolling) = self.rolling {
-                return rolling.attempt(self, view, request, &nodes);
+                return rolling.attempt(self, view, request, &nodes, order);
             }
             let mut draft = Draft::new(view, request);
             let blocked = self.empty(&mut draft, &nodes);
-            Attempt { wants: extra_nodes::wants(&mut draft, &blocked), plan: draft.finish(true) }
+            Attempt { wants: extra_nodes::wants(&mut draft, &blocked), plan: draft.finish(true), order: Vec::new() }
         };
-        let Attempt { mut plan, wants } = attempt(view);
-        plan.fleet.extra_nodes = extra_nodes::extra_nodes(view, wants, |grown| attempt(grown).wants);
+        let Attempt { mut plan, wants, order } = attempt(view, None);
+        plan.fleet.extra_nodes = extra_nodes::extra_nodes(view, wants, |grown| attempt(grown, Some(&order)).wants);
         plan.fleet.sort();
         Ok(plan)
     }
@@ -210,4 +210,6 @@ impl Drain {
 struct Attempt {
     plan: Plan,
     wants: Vec<extra_nodes::Want>,
+    /// For a rolling drain: the order in which the nodes were tried.
+    order: Vec<Str>,
 }

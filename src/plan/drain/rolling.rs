@@ -41,7 +41,7 @@ pub struct Rolling {
 
 impl Rolling {
     /// What keeps pods off a node whose turn is yet to come. While nodes come back, the others must stay usable.
-    fn avoidance(self) -> NodeChange {
+    pub fn avoidance(self) -> NodeChange {
         match self.afterwards {
             Afterwards::Removed => NodeChange::Cordon,
             _ => NodeChange::Taint(Taint::new("rehome.io/rolling", "", Effect::PreferNoSchedule)),
@@ -77,15 +77,26 @@ impl Rolling {
         Some(outcome.inspect(|index| draft.moves[*index].eviction.waits_for_node = true))
     }
 
-    pub(super) fn attempt(self, drain: &Drain, view: &View, request: &Request, nodes: &[NodeId]) -> Attempt {
+    /// Plays the nodes through in the given order, or else in the best of a few.
+    pub(super) fn attempt(
+        self,
+        drain: &Drain,
+        view: &View,
+        request: &Request,
+        nodes: &[NodeId],
+        order: Option<&[Str]>,
+    ) -> Attempt {
         let at_once = self.at_once.map_or(nodes.len(), |most| most.of(nodes.len() as i64).max(1) as usize);
         let roll = Roll { rolling: self, drain, view, request, at_once };
-        let orders = roll.orders(nodes).into_iter().unique();
+        let orders = order.map_or_else(|| roll.orders(nodes), |order| vec![order.to_vec()]).into_iter().unique();
         let badness = |attempt: &Attempt| {
             let held = attempt.plan.fleet.nodes.iter().filter(|fate| fate.batch.is_none()).count();
             (held, attempt.plan.evictions.len())
         };
-        orders.map(|order| roll.settle(order)).min_by_key(badness).unwrap_or_default()
+        orders
+            .map(|order| Attempt { order: order.clone(), ..roll.settle(order) })
+            .min_by_key(badness)
+            .unwrap_or_default()
     }
 }
 
