@@ -1,12 +1,14 @@
 //! What the planner's three requests share. The server and the command line answer them through the same code.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Invalid, RawStruct, Within, time};
 use crate::{
-    cluster::{self, Change, MAX_OBJECTS, View},
+    cluster::{self, Change, MAX_OBJECTS, View, Workload},
     guard::Hold,
     plan::{self, Cancel, Held, InFlight, PlanError},
 };
@@ -19,6 +21,7 @@ pub struct World {
     pub in_flight: Vec<InFlight>,
     pub held: Vec<Held>,
     pub holds: Vec<Hold>,
+    pub startups: BTreeMap<Workload, i64>,
     /// Of a named cluster, else 0.
     pub revision: i64,
     /// How long ago a named cluster's agent was last heard from.
@@ -34,8 +37,8 @@ impl World {
 
     pub(super) fn request(&self, intent: plan::Intent, options: plan::Options) -> plan::Request {
         let (in_flight, held, holds) = (self.in_flight.clone(), self.held.clone(), self.holds.clone());
-        let cancel = self.cancel.clone();
-        plan::Request { options, in_flight, held, holds, cancel, ..plan::Request::new(self.now, intent) }
+        let (startups, cancel) = (self.startups.clone(), self.cancel.clone());
+        plan::Request { options, in_flight, held, holds, startups, cancel, ..plan::Request::new(self.now, intent) }
     }
 }
 

@@ -10,6 +10,7 @@ use super::{
     output::{Output, Page, Readable},
     progress::{Interrupts, follow, state_line},
     session::Session,
+    then::Then,
 };
 use crate::{
     api::{
@@ -45,16 +46,17 @@ impl Control {
     async fn run<R: Readable>(
         self,
         wanted: PlanState,
+        then: Then,
         call: impl AsyncFnOnce(ExecutorClient<Connection>, String) -> Result<tonic::Response<R>, Status>,
     ) -> Result<Exit, Failure> {
         let session = Session::of_plan(&self.backend, &self.kube, &self.id).await?;
         let act = async {
             let interrupts = session.is_local().then(Interrupts::catch).transpose()?;
             self.output.print(call(client!(ExecutorClient, session.connection), self.id.clone()).await?.get_ref())?;
-            if !self.wait && !session.is_local() {
+            if !self.wait && !session.is_local() && !then.is_given() {
                 return Ok(Exit::Done);
             }
-            Ok(exit(&follow(&session.connection, &self.id, interrupts).await?, wanted))
+            Ok(exit(&follow(&session.connection, &self.id, interrupts, &then).await?, wanted))
         };
         let outcome = act.await;
         session.close().await;
@@ -71,6 +73,8 @@ pub struct Approve {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     valid_for: Option<SignedDuration>,
     #[command(flatten)]
+    then: Then,
+    #[command(flatten)]
     control: Control,
 }
 
@@ -80,7 +84,7 @@ impl Approve {
         let call = async |mut executor: ExecutorClient<_>, id| {
             executor.approve_plan(pb::ApprovePlanRequest { id, valid_for }).await
         };
-        self.control.run(PlanState::Succeeded, call).await
+        self.control.run(PlanState::Succeeded, self.then, call).await
     }
 }
 
@@ -94,7 +98,7 @@ pub struct Cancel {
 impl Cancel {
     pub async fn run(self) -> Result<Exit, Failure> {
         let call = async |mut executor: ExecutorClient<_>, id| executor.cancel_plan(pb::CancelPlanRequest { id }).await;
-        self.control.run(PlanState::Cancelled, call).await
+        self.control.run(PlanState::Cancelled, Then::default(), call).await
     }
 }
 
@@ -110,7 +114,7 @@ pub struct Watch {
 
 impl Watch {
     pub async fn run(self) -> Result<Exit, Failure> {
-        Ok(exit(&follow(&self.backend.connect().await?, &self.id, None).await?, PlanState::Succeeded))
+        Ok(exit(&follow(&self.backend.connect().await?, &self.id, None, &Then::default()).await?, PlanState::Succeeded))
     }
 }
 

@@ -1,5 +1,7 @@
 //! `--execute`: plans, approves, and follows the plan to its end.
 
+use std::time::Instant;
+
 use tonic::{Response, Status, codec::CompressionEncoding};
 
 use super::{
@@ -8,20 +10,24 @@ use super::{
     progress::{Interrupts, follow},
     session::Session,
     source::{Source, manifest},
+    then::Then,
 };
 use crate::{
     api::{
         Connection, Invalid, Question, World,
-        pb::{self, planner_client::PlannerClient},
+        pb::{self, plan_evictions_request::Intent, planner_client::PlannerClient},
     },
     client,
 };
 
 #[derive(Clone, Debug, clap::Args)]
+#[command(mut_arg("then", |then| then.requires("execute")))]
 pub struct Execution {
     /// Carry the plan out, even if it falls short, and follow it. Ctrl-C cancels it
     #[arg(long, conflicts_with = "now", display_order = 0)]
     execute: bool,
+    #[command(flatten)]
+    then: Then,
 }
 
 /// A response that holds a plan.
@@ -63,11 +69,28 @@ impl Execution {
         if request.is_forecast() {
             return Err(refuse("a forecast says what Kubernetes will do by itself"));
         }
+        self.check_then(matches!(request.intent, Some(Intent::Drain(_) | Intent::Consolidate(_))))?;
         let (dry_run, request) = (request.dry_run, pb::PlanEvictionsRequest { approve: true, ..request });
-        self.run(source, output, dry_run, request, async |mut planner, request| planner.plan_evictions(request).await)
+        let started = Instant::now();
+        self.run(source, output, dry_run, request, async |mut planner, mut request| {
+            // A deadline counts from the plan's present, and reading a large cluster has taken some of it.
+            if let Some(Intent::Drain(pb::Drain {
+                deadline: Some(pb::Deadline { within: Some(within), .. }), ..
+            })) = &mut request.intent
+            {
+                within.seconds = (within.seconds - started.elapsed().as_secs() as i64).max(within.seconds.min(1));
+            }
+            planner.plan_evictions(request).await
+        })
+    }
+
+    fn check_then(&self, empties_nodes: bool) -> Result<(), Invalid> {
+        let is_idle = self.then.is_given() && !empties_nodes;
+        if is_idle { Err(Invalid::field("--then", "only a drain or a consolidation empties nodes")) } else { Ok(()) }
     }
 
     pub fn shutdown(&self, source: &Source, output: Output, request: pb::ShutdownPlanRequest) -> Result<Exit, Failure> {
+        self.check_then(false)?;
         let (dry_run, request) = (request.dry_run, pb::ShutdownPlanRequest { approve: true, ..request });
         self.run(source, output, dry_run, request, async |mut planner, request| planner.shutdown_plan(request).await)
     }
@@ -98,7 +121,7 @@ impl Execution {
                 let answer = call(planner, request).await?.into_inner();
                 let (id, summary) = answer.outline().unwrap_or_default();
                 let printed = output.print(&answer);
-                let end = follow(&session.connection, id, Some(interrupts)).await?;
+                let end = follow(&session.connection, id, Some(interrupts), &self.then).await?;
                 printed?;
                 Ok(if end.state() == pb::PlanState::Succeeded { Exit::of(summary) } else { Exit::Failed })
             };

@@ -19,6 +19,7 @@ mod session;
 mod shutdown;
 mod source;
 mod tables;
+mod then;
 
 use std::process::ExitCode;
 
@@ -51,6 +52,8 @@ enum Command {
     Cancel(control::Cancel),
     /// Follow an approved plan until it ends
     Watch(control::Watch),
+    /// Say that a node which a rolling drain emptied is back
+    ReportBack(then::ReportBack),
     /// List who evicted what, and why
     Audit(audit::Audit),
     /// Show or change the budgets that all plans on a cluster share
@@ -75,6 +78,7 @@ pub fn main() -> ExitCode {
         Command::Approve(command) => block_on(command.run()),
         Command::Cancel(command) => block_on(command.run()),
         Command::Watch(command) => block_on(command.run()),
+        Command::ReportBack(command) => block_on(command.run()),
         Command::Audit(command) => block_on(command.run()),
         Command::Budgets(command) => block_on(command.run()),
         Command::Clusters(command) => block_on(command.run()),

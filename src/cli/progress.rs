@@ -7,10 +7,14 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::mpsc::{UnboundedSender, unbounded_channel},
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
-use super::{Failure, output::printable, tables::enum_text};
+use super::{Failure, output::printable, tables::enum_text, then::Then};
 use crate::{
     api::{
         Connection, counted,
@@ -86,6 +90,7 @@ struct Follower<'a> {
     /// The latest line about each step, so that none is repeated after a break.
     said: HashMap<u32, String>,
     latest: Option<pb::Progress>,
+    nodes: UnboundedSender<pb::NodeProgress>,
 }
 
 impl Follower<'_> {
@@ -100,6 +105,10 @@ impl Follower<'_> {
             }
         }
         let progress = update.progress.unwrap_or_default();
+        // A cancelled plan's nodes are about to take pods again.
+        if !progress.stopping && progress.state() != PlanState::Cancelled {
+            update.nodes.into_iter().for_each(|node| _ = self.nodes.send(node));
+        }
         let pb::Progress { pods, moved, in_flight, message, .. } = &progress;
         self.display.wait(&format!("{moved} of {pods} moved, {in_flight} on their way. {message}"));
         let is_new = self.latest.as_ref().is_none_or(|old| old.message != *message);
@@ -164,20 +173,30 @@ pub async fn follow(
     connection: &Connection,
     id: &str,
     interrupts: Option<Interrupts>,
+    then: &Then,
 ) -> Result<pb::Progress, Failure> {
     let display = &Display::new();
-    let follower = Follower { connection, id, display, said: HashMap::new(), latest: None };
-    let end = match interrupts {
-        None => follower.run().await?,
+    let (nodes, changed) = unbounded_channel();
+    let follower = Follower { connection, id, display, said: HashMap::new(), latest: None, nodes };
+    let both = futures::future::join(
+        follower.run(),
+        then.serve(UnboundedReceiverStream::new(changed), connection, id, display),
+    );
+    let (end, is_served) = match interrupts {
+        None => both.await,
         Some(interrupts) => tokio::select! {
-            end = follower.run() => end?,
+            ended = both => ended,
             failure = obey(interrupts, connection, id, display) => return Err(failure),
         },
     };
+    let end = end?;
     display.line(&format!("{}.", state_line(&end).trim_end_matches('.')));
     if matches!(end.state(), PlanState::Failed | PlanState::Expired) {
         display
             .line(&format!("Any cordons stay. `rehome approve {id}` resumes it, and `rehome cancel {id}` lifts them."));
+    }
+    if !is_served && end.state() == PlanState::Succeeded {
+        return Err(anyhow::anyhow!("the nodes are empty, but --then failed for some").into());
     }
     Ok(end)
 }

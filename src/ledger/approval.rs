@@ -53,6 +53,9 @@ impl Turn {
             _ => {}
         }
         let order = run.order.clone();
+        if let Some(deadline) = order.deadline.filter(|deadline| *deadline <= self.now) {
+            return Err(format!("its deadline passed at {deadline:.0}"));
+        }
         for (index, step) in order.steps.iter().enumerate() {
             let is_moving = step.eviction().is_some_and(|eviction| {
                 self.ledger.moves.get(&eviction.pod.uid).is_some_and(|open| open.step() == Some((&run.id, index)))
@@ -65,12 +68,16 @@ impl Turn {
                     [mark, index].into_iter().for_each(|each| run.reopen(each));
                 }
                 Task::Join => run.reopen(index),
+                // Pods may have come since, so a node that is not back yet must be seen empty again.
+                Task::Empty(_) if !order.awaits_reports() || run.stage(index + 1) != Stage::Done => run.reopen(index),
                 _ if run.stage(index) == Stage::Done => {}
                 _ if is_moving && matches!(run.stage(index), Stage::InFlight(_)) => {}
                 _ => run.reopen(index),
             }
         }
-        let valid_for = valid_for.unwrap_or(SignedDuration::from_hours(if order.awaits_reports() { 24 } else { 1 }));
+        let usual = SignedDuration::from_hours(if order.awaits_reports() { 24 } else { 1 });
+        let valid_for =
+            valid_for.unwrap_or(usual + order.deadline.map_or(SignedDuration::ZERO, |it| it.duration_since(self.now)));
         let (id, expires) = (run.id.clone(), self.now + valid_for);
         run.head = Head {
             approver: approver.into(),
@@ -133,12 +140,17 @@ impl Turn {
     }
 
     /// The error says why the report does not fit.
-    pub fn report_back(&mut self, id: &str, node: &str, caller: &str) -> Result<(), String> {
+    pub fn report_back(&mut self, id: &str, node: &str, failure: &str, caller: &str) -> Result<(), String> {
         let run = self.ledger.run(id).ok_or("the plan is not running")?;
         let index = run.order.steps.iter().position(|step| matches!(&step.task, Task::Back(name) if name == node));
-        let index = index.ok_or_else(|| format!("the plan does not wait for {node:?} to come back"))?;
+        let index = index.ok_or_else(|| format!("the plan does not wait for {node:.253?} to come back, or not yet"))?;
         match run.stage(index) {
             Stage::Done => {}
+            Stage::Failed if !failure.is_empty() => {}
+            Stage::Failed => return Err(format!("{node} was reported as failed: approve the plan again first")),
+            Stage::InFlight(_) if !failure.is_empty() => {
+                self.give_up((id, index), Stage::Failed, format!("{:.1000}", failure.escape_debug().to_string()))
+            }
             Stage::InFlight(_) => {
                 self.set_stage((id, index), Stage::Done, "");
                 let event = self.step_event((id, index), AuditKind::NodeBack);

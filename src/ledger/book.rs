@@ -12,6 +12,7 @@ use super::{
     Run, State,
     budgets::{self, Scopes},
     moves::Move,
+    order::Step,
     run::{Head, Status},
 };
 use crate::{
@@ -56,6 +57,8 @@ pub(super) struct Rest {
     pub returns: u32,
     pub returned_in: String,
     pub backoff_end: Timestamp,
+    /// The seconds that its latest replacement took to be ready, as in the audit trail, and when that was.
+    pub startup: Option<(i64, Timestamp)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -84,6 +87,8 @@ pub(super) enum Entry {
     Run(String, Option<Arc<Run>>),
     Head(String, Head),
     Status(String, usize, Arc<Status>),
+    /// A run's new and changed steps, by index, and the batches that it has left.
+    Steps(String, Vec<(usize, Step)>, Vec<Vec<Str>>),
     Move(Str, Option<Arc<Move>>),
     Spent(Arc<Spent>),
     Rest(String, Option<Arc<Rest>>),
@@ -118,6 +123,10 @@ impl Ledger {
             Entry::Run(id, run) => set(&mut self.runs, id, run),
             Entry::Head(id, head) => self.change_run(&id, |run| run.head = head),
             Entry::Status(id, index, status) => self.change_run(&id, |run| run.statuses[index] = status),
+            Entry::Steps(id, steps, batches) => self.change_run(&id, |run| {
+                Arc::make_mut(&mut run.order).amend(steps, batches);
+                run.statuses.resize(run.order.steps.len(), Arc::default());
+            }),
             Entry::Move(uid, open) => set(&mut self.moves, uid, open),
             Entry::Rest(workload, rest) => set(Arc::make_mut(&mut self.rests), workload, rest),
             Entry::Room(id, room) => set(&mut self.rooms, id, room),
@@ -164,6 +173,10 @@ impl Ledger {
         self.moves.values().map(|open| open.as_seen()).collect()
     }
 
+    pub(super) fn startups(&self) -> BTreeMap<Workload, i64> {
+        self.rests.values().filter_map(|rest| Some((rest.workload.clone(), rest.startup?.0))).collect()
+    }
+
     fn holds(&self, now: Timestamp, intent: &str) -> Vec<Hold> {
         let hold = |rest: &Arc<Rest>| {
             let (code, message) = if now < rest.cooldown_end {
@@ -207,6 +220,7 @@ impl State {
             in_flight: self.ledger.in_flight(),
             held: self.ledger.held(now).map(|(_, held)| held.clone()).collect(),
             holds: self.ledger.holds(now, intent),
+            startups: self.ledger.startups(),
             revision: self.revision,
             ..World::at(now)
         }

@@ -19,7 +19,7 @@ use crate::{
         time,
     },
     guard::Code,
-    plan::{Action, Eviction, InFlight, Recheck, Rechecked, Refusal, Request},
+    plan::{Action, Eviction, InFlight, Recheck, Rechecked, Refusal},
 };
 
 /// How long an agent has to carry out a step and report.
@@ -104,6 +104,17 @@ impl Turn {
         };
         if let Some(holdup) = holdup {
             return self.hold_up(round, at, holdup);
+        }
+        match run.order.surge_at(index).map(|eviction| self.recheck(round, run, &eviction)) {
+            Some(Ok(Some(Rechecked::Refused(refusal)))) => {
+                self.refuse(at, refusal, true);
+                return None;
+            }
+            Some(Ok(Some(Rechecked::Gone))) => {
+                self.set_stage(at, Stage::Dropped, "its pod is gone already");
+                return None;
+            }
+            _ => {}
         }
         match task {
             Task::Mark { mark, is_lasting } => {
@@ -191,19 +202,18 @@ impl Turn {
     }
 
     fn recheck(&self, round: &mut Round, run: &Run, eviction: &Eviction) -> Result<Option<Rechecked>, String> {
-        let Some(request) = run.order.request() else { return Ok(None) };
-        let request = request.as_ref().map_err(|error| format!("its request can no longer be read: {error}"))?;
-        let recheck = round.rechecks.entry(run.id.clone()).or_insert_with(|| {
-            let held = self.ledger.held(self.now).map(|(_, held)| held.clone()).collect();
-            let request = Request { now: self.now, in_flight: self.ledger.in_flight(), held, ..request.clone() };
+        if !round.rechecks.contains_key(&run.id) {
+            let Some(request) = self.request_of(run) else { return Ok(None) };
+            let request = request.map_err(|error| format!("its request can no longer be read: {error}"))?;
             // The view shows the plan's marks, or the step would not be due.
-            Recheck::new(&self.view, &request, &[])
-        });
-        Ok(Some(recheck.check(eviction)))
+            round.rechecks.insert(run.id.clone(), Recheck::new(&self.view, &request, &[]));
+        }
+        Ok(Some(round.rechecks[&run.id].check(eviction)))
     }
 
     pub(super) fn is_out_of_patience(&self, at: At) -> bool {
-        self.status(at).blocked.is_some_and(|since| self.now.duration_since(since) > self.ledger.budgets.patience())
+        let since = self.status(at).blocked.filter(|_| self.last_call(at).is_none());
+        since.is_some_and(|since| self.now.duration_since(since) > self.ledger.budgets.patience())
     }
 
     fn refuse(&mut self, at: At, refusal: Refusal, is_essential: bool) {
@@ -219,7 +229,7 @@ impl Turn {
             status.blocked.get_or_insert(now);
             (status.message, status.reasons) = (message.clone(), refusal.reasons);
         });
-        if !waits {
+        if !waits && self.last_call(at).is_none() {
             let is_spared = is_pointless && !self.run(at.0).order.held.is_empty();
             self.give_up(at, if is_essential && !is_spared { Stage::Failed } else { Stage::Dropped }, message);
         }

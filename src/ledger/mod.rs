@@ -7,14 +7,17 @@ mod approval;
 mod book;
 mod budgets;
 mod claim;
+mod deadline;
 mod log;
 mod moves;
 mod observe;
 mod order;
 mod progress;
 mod report;
+mod rolling;
 mod run;
 mod settle;
+mod surge;
 mod turn;
 
 pub use book::{Ledger, NodeShutdown};

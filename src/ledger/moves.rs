@@ -21,6 +21,7 @@ use crate::{
 /// The rest of a workload whose replacement came back. It doubles with each plan in which that happens again.
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_mins(10);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_hours(24);
+const STARTUP_MEMORY: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// How long past its grace an urgent plan waits for a pod to go.
 const URGENT_PATIENCE: SignedDuration = SignedDuration::from_secs(1);
 
@@ -130,7 +131,7 @@ impl Turn {
     fn change_rest(&mut self, open: &Move, change: impl FnOnce(&mut Rest)) {
         let Some(workload) = open.workload.clone() else { return };
         let (key, (plan, cooldown_end, returns, returned_in, backoff_end)) = (path(&workload), Default::default());
-        let blank = Rest { workload, plan, cooldown_end, returns, returned_in, backoff_end };
+        let blank = Rest { workload, plan, cooldown_end, returns, returned_in, backoff_end, startup: None };
         let mut rest = self.ledger.rests.get(&key).map_or(blank, |rest| Rest::clone(rest));
         change(&mut rest);
         self.enter(Entry::Rest(key, Some(Arc::new(rest))));
@@ -155,7 +156,10 @@ impl Turn {
     }
 
     pub(super) fn forget_old_rests(&mut self) {
-        let is_old = |rest: &Rest| rest.cooldown_end.max(rest.backoff_end + LONGEST_BACKOFF) < self.now;
+        let is_old = |rest: &Rest| {
+            rest.cooldown_end.max(rest.backoff_end + LONGEST_BACKOFF) < self.now
+                && rest.startup.is_none_or(|(_, seen)| seen + STARTUP_MEMORY < self.now)
+        };
         let old: Vec<_> = self.ledger.rests.iter().filter(|(_, rest)| is_old(rest)).map(|it| it.0.clone()).collect();
         old.into_iter().for_each(|workload| self.enter(Entry::Rest(workload, None)));
     }
@@ -199,10 +203,14 @@ impl Turn {
             return;
         }
         if let Some((_, node)) = &open.successor {
+            let (startup, now) = (open.whole.filter(|_| is_finished).map(|_| waited + open.grace), self.now);
+            if let Some(startup) = startup {
+                self.change_rest(open, |rest| rest.startup = Some((startup.as_secs(), now)));
+            }
             self.audit(pb::AuditEvent {
                 kind: pb::AuditKind::Replaced.into(),
                 landed_on: node.to_string(),
-                start_up: open.whole.filter(|_| is_finished).map(|_| time::duration(waited + open.grace)),
+                start_up: startup.map(time::duration),
                 ..open.about.clone()
             });
         }

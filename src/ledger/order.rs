@@ -1,26 +1,27 @@
 //! A plan as an executor sees it: a graph of steps.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, OnceLock},
 };
 
 use itertools::Itertools;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     api::{
         Invalid, Steps, World,
         pb::{self, mark::Setting},
+        time,
     },
     cluster::{Kind, Meta, Str, View, Workload},
-    plan::{Action, Eviction, Held, Intent, NodeChange, Request, Rules, Shutdown},
+    plan::{Action, Drain, Eviction, Held, Intent, NodeChange, Request, Rules, Shutdown},
 };
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Order {
     /// The request behind the plan, without its objects. A shutdown has none, and so no recheck.
     request: Option<pb::PlanEvictionsRequest>,
@@ -33,13 +34,17 @@ pub struct Order {
     pub(super) backs_off: bool,
     /// The node that shuts down.
     pub(super) shutdown: Option<Str>,
+    /// When the nodes go regardless.
+    pub(super) deadline: Option<Timestamp>,
+    /// The batches of a rolling drain whose turn is yet to come.
+    pub(super) batches: Vec<Vec<Str>>,
     #[serde(skip)]
     parsed: OnceLock<Option<Result<Request, Invalid>>>,
     #[serde(skip)]
-    chains: OnceLock<Vec<u32>>,
+    chains: OnceLock<Vec<i64>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Step {
     pub task: Task,
     /// Each is an earlier step.
@@ -48,7 +53,7 @@ pub(super) struct Step {
     pub latest: Option<Timestamp>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Task {
     /// Done once the view shows it. Unless it is lasting, it is undone however the plan ends.
     Mark {
@@ -67,6 +72,10 @@ pub(super) enum Task {
     Empty(Str),
     /// Done once the caller reports the node back.
     Back(Str),
+    /// Chooses the next nodes of a rolling drain, and adds the steps that cordon them.
+    Batch,
+    /// Plans the moves off a batch's nodes, and adds their steps.
+    Moves(Vec<Str>),
     /// Only joins steps, which saves an edge from each of many to each of many.
     Join,
 }
@@ -81,7 +90,7 @@ pub(super) fn backs_off(intent: &str) -> bool {
     matches!(intent, "rebalance" | "consolidate")
 }
 
-fn target(kind: Kind, meta: &Meta) -> Option<pb::Target> {
+pub(super) fn target(kind: Kind, meta: &Meta) -> Option<pb::Target> {
     let (namespace, name, uid) = (meta.namespace.to_string(), meta.name.to_string(), meta.uid.to_string());
     Some(pb::Target { kind: kind.name().into(), namespace, name, uid })
 }
@@ -119,9 +128,19 @@ impl Order {
         }
         let backs_off = backs_off(asked.intent.as_ref().map_or("", Into::into));
         let mut order = Self { request: Some(asked.clone()), backs_off, ..Self::default() };
+        let intent = asked.read(&World::default()).map_err(|error| error.to_string())?.intent;
+        if let Intent::Drain(Drain { rolling: Some(rolling), .. }) = intent {
+            order.start_roll(view, rolling, &plan.nodes);
+            return Ok(order.with_undoing());
+        }
+        if let Intent::Drain(Drain { deadline: Some(deadline), .. }) = intent {
+            let made = time::read_timestamp("", plan.summary.as_ref().and_then(|it| it.now)).ok().flatten();
+            order.deadline =
+                Some(made.ok_or("its record is not whole")? + SignedDuration::from_secs(deadline.seconds.into()));
+            order.is_urgent = true;
+        }
         let mut marks = node_steps.iter().map(|step| order.change_node(view, &step.node, &step.change)).collect_vec();
-        if let Intent::ScaleDown(scale_down) = asked.read(&World::default()).map_err(|error| error.to_string())?.intent
-        {
+        if let Intent::ScaleDown(scale_down) = intent {
             check_scale_down(asked, plan)?;
             let (kind, controller) = scale_down.target(view).map_err(|error| error.to_string())?;
             let (expected, replicas) = (controller.replicas() as i32, scale_down.replicas as i32);
@@ -133,16 +152,10 @@ impl Order {
 
         let cordons = node_steps.iter().filter(|step| step.change == NodeChange::Cordon);
         let mut emptied: BTreeSet<&str> = cordons.map(|step| step.node.as_str()).collect();
-        for eviction in evictions {
-            let after = eviction.after.iter().map(|id| ready + *id as usize).chain([ready]).collect();
-            let is_essential = emptied.contains(eviction.node.as_str()) || !placements.is_empty();
-            order.push(Task::Remove { eviction: Box::new(eviction.clone()), is_essential }, after);
-        }
+        let is_essential = |it: &Eviction| emptied.contains(it.node.as_str()) || !placements.is_empty();
+        let mut leaving = order.push_moves(view, evictions, ready, is_essential);
         plan.skipped.iter().filter(|skipped| skipped.blocking).for_each(|it| _ = emptied.remove(it.node.as_str()));
-        let mut leaving = evictions.iter().map(|it| (it.node.as_str(), ready + it.id as usize)).into_group_map();
-        for node in emptied {
-            order.push(Task::Empty(node.into()), [leaving.remove(node).unwrap_or_default(), vec![ready]].concat());
-        }
+        emptied.into_iter().for_each(|node| _ = order.push_empty(node, leaving.remove(node), ready));
         for placement in placements {
             let pod = view.same_pod(&placement.pod);
             order.held.extend(pod.map(|pod| Held { pod: Arc::new(pod.clone()), node: placement.node.clone() }));
@@ -189,12 +202,43 @@ impl Order {
         order.with_undoing()
     }
 
-    fn push(&mut self, task: Task, after: Vec<usize>) -> usize {
+    pub(super) fn push(&mut self, task: Task, after: Vec<usize>) -> usize {
         self.steps.push(Step { task, after, latest: None });
         self.steps.len() - 1
     }
 
-    fn push_mark(&mut self, target: Option<pb::Target>, setting: Setting, after: Vec<usize>) -> usize {
+    /// Adds moves that start after the step `ready`. Returns, by node, the steps at which they have finished.
+    pub(super) fn push_moves<'e>(
+        &mut self,
+        view: &View,
+        evictions: &'e [Eviction],
+        ready: usize,
+        is_essential: impl Fn(&Eviction) -> bool,
+    ) -> HashMap<&'e str, Vec<usize>> {
+        let mut ends = Vec::with_capacity(evictions.len());
+        for eviction in evictions {
+            let after = eviction.after.iter().map(|id| ends[*id as usize - 1]).chain([ready]).collect();
+            ends.push(self.push_move(view, eviction, is_essential(eviction), after));
+        }
+        evictions.iter().map(|eviction| eviction.node.as_str()).zip(ends).into_group_map()
+    }
+
+    pub(super) fn push_empty(&mut self, node: &str, moves: Option<Vec<usize>>, ready: usize) -> usize {
+        self.push(Task::Empty(node.into()), moves.into_iter().flatten().chain([ready]).collect())
+    }
+
+    /// Overwrites or appends each step at its index.
+    pub(super) fn amend(&mut self, steps: Vec<(usize, Step)>, batches: Vec<Vec<Str>>) {
+        for (index, step) in steps {
+            match self.steps.get_mut(index) {
+                Some(old) => *old = step,
+                None => self.steps.push(step),
+            }
+        }
+        (self.batches, self.chains) = (batches, OnceLock::new());
+    }
+
+    pub(super) fn push_mark(&mut self, target: Option<pb::Target>, setting: Setting, after: Vec<usize>) -> usize {
         let is_lasting = matches!(setting, Setting::Cordon(_));
         self.push(
             Task::Mark { mark: pb::Mark { target, setting: Some(setting), expire_time: None }, is_lasting },
@@ -202,7 +246,7 @@ impl Order {
         )
     }
 
-    fn change_node(&mut self, view: &View, node: &str, change: &NodeChange) -> usize {
+    pub(super) fn change_node(&mut self, view: &View, node: &str, change: &NodeChange) -> usize {
         let setting = match change {
             NodeChange::Cordon => Setting::Cordon(true),
             NodeChange::Taint(taint) => {
@@ -221,7 +265,7 @@ impl Order {
     }
 
     /// Adds an undoing for each mark that has none yet.
-    fn with_undoing(mut self) -> Self {
+    pub(super) fn with_undoing(mut self) -> Self {
         let mut marks = BTreeSet::new();
         for (index, step) in self.steps.iter().enumerate() {
             match step.task {
@@ -239,12 +283,15 @@ impl Order {
         self.parsed.get_or_init(|| self.request.as_ref().map(|asked| asked.read(&World::default()))).as_ref()
     }
 
-    /// For each step, the length of the longest chain that waits for it.
-    pub(super) fn chains(&self) -> &[u32] {
+    /// For each step, about how many seconds the longest chain that it starts takes.
+    pub(super) fn chains(&self) -> &[i64] {
         self.chains.get_or_init(|| {
-            let mut chains = vec![0; self.steps.len()];
+            let mut chains =
+                self.steps.iter().map(|step| step.eviction().map_or(0, |it| it.chain_seconds)).collect_vec();
             for (index, step) in self.steps.iter().enumerate().rev() {
-                step.after.iter().for_each(|earlier| chains[*earlier] = chains[*earlier].max(chains[index] + 1));
+                step.after
+                    .iter()
+                    .for_each(|earlier| chains[*earlier] = chains[*earlier].max(chains[index].saturating_add(1)));
             }
             chains
         })
@@ -266,6 +313,6 @@ impl Order {
     }
 
     pub(super) fn awaits_reports(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.task, Task::Back(_)))
+        self.steps.iter().any(|step| step.task == Task::Batch)
     }
 }

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     api::{
+        counted,
         pb::{self, mark::Setting},
         time,
     },
@@ -67,7 +68,9 @@ impl Run {
     pub fn steps_since(&self, earlier: Option<&Self>) -> Vec<pb::StepProgress> {
         let is_new = |index: &usize| {
             let status = &self.statuses[*index];
-            earlier.map(|run| &run.statuses[*index]).is_none_or(|old| !Arc::ptr_eq(old, status) && old != status)
+            earlier
+                .and_then(|run| run.statuses.get(*index))
+                .is_none_or(|old| !Arc::ptr_eq(old, status) && old != status)
         };
         let is_shown = |index: &usize| {
             !matches!(self.order.steps[*index].task, Task::Join)
@@ -117,6 +120,8 @@ impl Run {
             }
             Task::Empty(node) => (format!("see {node} empty"), node.to_string()),
             Task::Back(node) => (format!("hear that {node} is back"), node.to_string()),
+            Task::Batch => ("choose the next batch".into(), String::new()),
+            Task::Moves(nodes) => (format!("plan the moves off {}", counted(nodes.len(), "node")), String::new()),
             Task::Join => Default::default(),
         };
         step
@@ -125,7 +130,8 @@ impl Run {
     /// The nodes that the plan empties, in order of name.
     pub fn nodes(&self) -> Vec<pb::NodeProgress> {
         use pb::NodeState::{Back, Draining, Empty, Waiting};
-        let mut nodes = BTreeMap::<&str, (pb::NodeState, bool)>::new();
+        let mut nodes: BTreeMap<_, _> =
+            self.order.batches.iter().flatten().map(|node| (node.as_str(), Waiting)).collect();
         for (step, status) in self.order.steps.iter().zip(&self.statuses) {
             let is_done = status.stage == Stage::Done;
             let (node, reached, state) = match &step.task {
@@ -138,11 +144,11 @@ impl Run {
                 Task::Back(node) => (node.as_str(), is_done, Back),
                 _ => continue,
             };
-            let (furthest, awaits_report) = nodes.entry(node).or_insert((Waiting, false));
+            let furthest = nodes.entry(node).or_insert(Waiting);
             *furthest = if reached { state.max(*furthest) } else { *furthest };
-            *awaits_report |= state == Back;
         }
-        let progress = |(name, (state, awaits_report)): (&str, (pb::NodeState, bool))| pb::NodeProgress {
+        let awaits_report = self.order.awaits_reports();
+        let progress = |(name, state): (&str, pb::NodeState)| pb::NodeProgress {
             name: name.into(),
             state: state.into(),
             awaits_report,

@@ -128,7 +128,11 @@ impl Run {
         }
         let mut stages = step.after.iter().map(|earlier| self.stage(*earlier));
         if !self.order.is_urgent && stages.clone().any(|stage| matches!(stage, Stage::Failed | Stage::Halted)) {
-            Turnout::Never
+            if let Task::Unmark(mark) = step.task {
+                self.turnout_of_undoing(mark, pb::PlanState::Failed)
+            } else {
+                Turnout::Never
+            }
         } else if stages.all(Stage::is_over) || step.latest.is_some_and(|latest| latest <= now) {
             Turnout::Due
         } else {

@@ -33,6 +33,7 @@ impl Turn {
             if self.run(id).is_overdue(self.now) {
                 self.stop(id, PlanState::Expired, "its approval ran out");
             }
+            self.make_last_calls(id);
             self.settle_steps(id, is_current);
             if self.conclude(id) {
                 self.settle_steps(id, is_current);
@@ -77,7 +78,7 @@ impl Turn {
             let at = (id, index);
             if self.status(at).stage == Stage::Waiting {
                 let is_passive = step.eviction().is_some_and(|eviction| eviction.action == Action::ByKubernetes)
-                    || matches!(step.task, Task::Empty(_) | Task::Back(_));
+                    || matches!(step.task, Task::Empty(_) | Task::Back(_) | Task::Batch | Task::Moves(_));
                 match self.run(id).turnout(index, self.now) {
                     Turnout::Never => self.halt(at),
                     Turnout::Due if matches!(step.task, Task::Join) => self.set_stage(at, Stage::Done, ""),
@@ -88,6 +89,7 @@ impl Turn {
             match (self.status(at).stage, &step.task) {
                 (Stage::InFlight(_), _) if !is_current => {}
                 (Stage::InFlight(since), Task::Mark { mark, .. }) => self.await_mark(at, since, mark),
+                (Stage::InFlight(since), Task::Batch | Task::Moves(_)) => self.roll_on(at, since),
                 (Stage::InFlight(since), Task::Empty(node)) => self.await_empty(at, since, node),
                 (Stage::InFlight(since), Task::Remove { eviction, .. }) if eviction.action == Action::ByKubernetes => {
                     self.await_controller(at, since, eviction);
@@ -108,7 +110,7 @@ impl Turn {
     }
 
     /// Keeps a step in flight for this reason, up to the limit.
-    fn keep_waiting(&mut self, at: At, since: Timestamp, message: String) {
+    pub(super) fn keep_waiting(&mut self, at: At, since: Timestamp, message: String) {
         let patience = self.ledger.budgets.patience();
         if self.now.duration_since(since) > patience {
             self.give_up(at, Stage::Failed, format!("after {patience:#}, {message}"));

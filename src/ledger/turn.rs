@@ -5,15 +5,16 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    Ledger, Run, State,
+    Ledger, Order, Run, State,
     book::{Entry, path},
     log::{Edit, Record},
     order::Task,
     run::{Head, Stage, Status},
 };
 use crate::{
-    api::{pb, time},
+    api::{Invalid, pb, time},
     cluster::View,
+    plan::Request,
 };
 
 pub struct Turn {
@@ -78,6 +79,21 @@ impl Turn {
     pub(super) fn start_run(&mut self, run: Run) {
         self.effects.plan_states.insert(run.id.clone(), run.head.state);
         self.enter(Entry::Run(run.id.clone(), Some(Arc::new(run))));
+    }
+
+    /// Gives a run the steps and batches of a changed copy of its order.
+    pub(super) fn amend(&mut self, id: &str, order: Order) {
+        let old = &self.run(id).order.steps;
+        let changed =
+            order.steps.into_iter().enumerate().filter(|(index, step)| old.get(*index) != Some(step)).collect();
+        self.enter(Entry::Steps(id.into(), changed, order.batches));
+    }
+
+    /// A run's request, with the present time and ledger.
+    pub(super) fn request_of(&self, run: &Run) -> Option<Result<Request, Invalid>> {
+        let held = self.ledger.held(self.now).map(|(_, held)| held.clone()).collect();
+        let in_flight = self.ledger.in_flight();
+        Some(run.order.request()?.clone().map(|request| Request { now: self.now, in_flight, held, ..request }))
     }
 
     pub(super) fn retire_run(&mut self, id: &str) {

@@ -127,7 +127,10 @@ impl Executor for App {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let pb::PlanRecord { id, cluster, .. } = self.live_plan(&caller, Role::Approver, &request.id).await?.record;
         let report = move |writing: &mut Writing| {
-            writing.turn.report_back(&id, &request.node, &caller.name).map_err(Status::failed_precondition)
+            writing
+                .turn
+                .report_back(&id, &request.node, &request.failure, &caller.name)
+                .map_err(Status::failed_precondition)
         };
         self.write(&self.mirror(&cluster).await?, None, report).await?;
         Ok(Response::new(pb::ReportNodeBackResponse {}))
