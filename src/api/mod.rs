@@ -1,11 +1,14 @@
 //! The gRPC API: its generated types, their conversion to and from the core, and the client's connection.
 
+mod check;
 mod client;
 mod explain;
+mod fix;
 mod fleet;
 mod forecast;
 mod intent;
 mod invalid;
+mod load;
 mod outcome;
 mod page;
 mod question;
@@ -14,6 +17,7 @@ mod request;
 mod shutdown;
 pub mod time;
 pub mod trace;
+pub mod words;
 
 pub use client::{ConnectOptions, Connection, is_loopback};
 pub use invalid::{Invalid, Within, check_name};

@@ -170,6 +170,7 @@ impl pb::Plan {
             node_steps: all(&plan.node_steps),
             warnings: all(&plan.warnings),
             measures: all(&plan.measures),
+            node_loads: super::load::node_loads(plan, &world.view),
             nodes: all(&plan.fleet.nodes),
             extra_nodes: all(&plan.fleet.extra_nodes),
         }

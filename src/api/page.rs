@@ -53,6 +53,7 @@ impl pb::Plan {
             (take(&mut self.evictions), take(&mut self.skipped), take(&mut self.warnings));
         let (placements, node_steps, nodes) =
             (take(&mut self.placements), take(&mut self.node_steps), take(&mut self.nodes));
+        let node_loads = take(&mut self.node_loads);
         let mut cutter = Cutter::new(start, max_bytes, used + self.encoded_len());
         let (blockers, others) = skipped.into_iter().partition(|skipped| skipped.blocking);
         self.skipped = cutter.cut(blockers);
@@ -62,6 +63,7 @@ impl pb::Plan {
         self.warnings = cutter.cut(warnings);
         self.nodes = cutter.cut(nodes);
         self.skipped.extend(cutter.cut(others));
+        self.node_loads = cutter.cut(node_loads);
         self.summary.get_or_insert_default().omitted = cutter.omitted as u32;
         let more = cutter.omitted > 0 && !self.id.is_empty();
         Ok(if more { (start + cutter.taken).to_string() } else { String::new() })
@@ -75,6 +77,16 @@ impl pb::ExplainPodResponse {
         let mut cutter = Cutter::new(0, max_bytes, self.encoded_len());
         self.nodes = cutter.cut(nodes);
         self.omitted_nodes = cutter.omitted as u32;
+    }
+}
+
+impl pb::CheckDrainsResponse {
+    /// Drops the least obstacles until the answer fits.
+    pub fn fit(&mut self, max_bytes: u32) {
+        let obstacles = take(&mut self.obstacles);
+        let mut cutter = Cutter::new(0, max_bytes, self.encoded_len());
+        self.obstacles = cutter.cut(obstacles);
+        self.omitted_obstacles = cutter.omitted as u32;
     }
 }
 

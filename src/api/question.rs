@@ -1,4 +1,4 @@
-//! What the planner's three requests share. The server and the command line answer them through the same code.
+//! What the planner's requests share. The server and the command line answer them through the same code.
 
 use std::collections::BTreeMap;
 

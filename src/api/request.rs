@@ -1,10 +1,8 @@
 //! `PlanEvictions`: from its request to the core, and back.
 
-use serde_json::{Map, Value};
-
 use super::{Input, Invalid, Question, Steps, Within, World, pb, question::input};
 use crate::{
-    cluster::{Str, read_document},
+    cluster::{Str, read_config},
     guard::{Allowances, Limits},
     plan::{self, Options, PlacementMode, Plan, PlanError},
     schedule::Profiles,
@@ -46,9 +44,11 @@ impl pb::Scheduler {
     /// Keeps only what is read of the configuration. Its extenders may hold private keys.
     pub fn trim(&mut self) -> Result<(), Invalid> {
         if !self.config.is_empty() {
-            let mut config: Map<String, Value> = read_document(self.config.as_bytes()).within("scheduler.config")?;
-            config.retain(|key, _| matches!(key.as_str(), "apiVersion" | "kind" | "profiles"));
-            self.config = Value::Object(config).to_string();
+            let config =
+                read_config(self.config.as_bytes(), "KubeSchedulerConfiguration").within("scheduler.config")?;
+            let kept = config.as_object().into_iter().flatten();
+            let kept = kept.filter(|(key, _)| matches!(key.as_str(), "apiVersion" | "kind" | "profiles"));
+            self.config = serde_json::Value::from_iter(kept.map(|(key, value)| (key, value.clone()))).to_string();
         }
         Ok(())
     }
@@ -56,6 +56,23 @@ impl pb::Scheduler {
 
 pub(super) fn profiles(scheduler: Option<&pb::Scheduler>) -> Result<Profiles, Invalid> {
     scheduler.map_or_else(|| Ok(Profiles::default()), pb::Scheduler::read)
+}
+
+/// With no limits.
+pub(super) fn options(
+    placement: i32,
+    scheduler: Option<&pb::Scheduler>,
+    allow: Option<&pb::Allowances>,
+) -> Result<Options, Invalid> {
+    Ok(Options {
+        placement: match pb::PlacementMode::try_from(placement).within("placement")? {
+            pb::PlacementMode::Unspecified | pb::PlacementMode::Required => PlacementMode::Required,
+            pb::PlacementMode::Advisory => PlacementMode::Advisory,
+        },
+        profiles: profiles(scheduler)?,
+        allow: allow.map(Allowances::from).unwrap_or_default(),
+        ..Options::default()
+    })
 }
 
 impl pb::PlanEvictionsRequest {
@@ -66,15 +83,8 @@ impl pb::PlanEvictionsRequest {
 
     /// The core's form of the request.
     pub fn read(&self, world: &World) -> Result<plan::Request, Invalid> {
-        let options = Options {
-            limits: self.limits.unwrap_or_default().into(),
-            placement: match pb::PlacementMode::try_from(self.placement).within("placement")? {
-                pb::PlacementMode::Unspecified | pb::PlacementMode::Required => PlacementMode::Required,
-                pb::PlacementMode::Advisory => PlacementMode::Advisory,
-            },
-            profiles: profiles(self.scheduler.as_ref())?,
-            allow: self.allow.as_ref().map(Allowances::from).unwrap_or_default(),
-        };
+        let options = options(self.placement, self.scheduler.as_ref(), self.allow.as_ref())?;
+        let options = Options { limits: self.limits.unwrap_or_default().into(), ..options };
         Ok(world.request(super::intent::read(self.intent.as_ref(), self.approve)?, options))
     }
 }

@@ -8,13 +8,13 @@ use super::{
     kubeconfig::KubeOptions,
     output::{Output, Page, Readable},
     serve::cancel_on_signal,
-    tables::time_text,
 };
 use crate::{
     agent,
     api::{
         ConnectOptions, Invalid,
         pb::{self, clusters_client::ClustersClient},
+        words::time_text,
     },
     client,
     server::LogOptions,

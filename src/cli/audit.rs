@@ -7,12 +7,12 @@ use super::{
     Exit, Failure,
     backend::Backend,
     output::{Output, Page, Readable},
-    tables::{enum_text, pod_name, time_text},
 };
 use crate::{
     api::{
         pb::{self, history_client::HistoryClient},
         time,
+        words::{enum_text, pod_name, time_text},
     },
     client,
 };

@@ -9,13 +9,13 @@ use super::{
     kubeconfig::KubeOptions,
     output::{Output, Page, Readable},
     session::local_name,
-    tables::{pod_name, time_text},
 };
 use crate::{
     api::{
         Invalid,
         pb::{self, clusters_client::ClustersClient},
         time,
+        words::{pod_name, time_text},
     },
     client,
     cluster::parse_duration,

@@ -7,6 +7,8 @@ use clap::{
     error::{ContextKind, ContextValue, ErrorKind},
 };
 
+use super::habits;
+
 /// Each variable of any subcommand, with its flag.
 fn variables(command: &Command) -> BTreeSet<(String, String)> {
     let own =
@@ -25,12 +27,13 @@ fn misspelling(known: &BTreeSet<(String, String)>) -> Option<String> {
 
 /// Exits with status 2 if the command line or a variable is wrong.
 pub fn parse<C: Parser>() -> C {
-    let mut command = C::command();
+    let mut command = C::command().bin_name(habits::program_name());
     let known = variables(&command);
     if let Some(complaint) = misspelling(&known) {
         clap::Error::raw(ErrorKind::UnknownArgument, complaint).exit();
     }
-    let parsed = command.try_get_matches_from_mut(env::args_os()).and_then(|matches| C::from_arg_matches(&matches));
+    let words = habits::with_flags_last(env::args_os().collect());
+    let parsed = command.try_get_matches_from_mut(words).and_then(|matches| C::from_arg_matches(&matches));
     parsed.unwrap_or_else(|mut error| {
         if let Some(ContextValue::String(shown)) = error.get(ContextKind::InvalidArg) {
             let flag = shown.trim_start_matches('-').split([' ', '[', '=']).next().unwrap_or_default();

@@ -6,7 +6,7 @@ use tonic::{Response, Status, codec::CompressionEncoding};
 
 use super::{
     Exit, Failure, block_on,
-    output::{Output, Readable},
+    output::{HoldsPlan, Output},
     progress::{Interrupts, follow},
     session::Session,
     source::{Source, manifest},
@@ -31,7 +31,7 @@ pub struct Execution {
 }
 
 /// A response that holds a plan.
-trait Approved: Readable {
+trait Approved: HoldsPlan {
     fn outline(&self) -> Option<(&str, Option<&pb::Summary>)>;
 }
 
@@ -95,7 +95,7 @@ impl Execution {
         self.run(source, output, dry_run, request, async |mut planner, request| planner.shutdown_plan(request).await)
     }
 
-    fn run<Q: Question, R: Approved>(
+    fn run<Q: Question, R: Approved<Request = Q>>(
         &self,
         source: &Source,
         output: Output,
@@ -118,9 +118,9 @@ impl Execution {
                 // From before the approval, so that no Ctrl-C can leave the plan running unseen.
                 let interrupts = Interrupts::catch()?;
                 let planner = client!(PlannerClient, session.connection).send_compressed(CompressionEncoding::Zstd);
-                let answer = call(planner, request).await?.into_inner();
+                let answer = call(planner, request.clone()).await?.into_inner();
                 let (id, summary) = answer.outline().unwrap_or_default();
-                let printed = output.print(&answer);
+                let printed = output.print_plan(&answer, request);
                 let end = follow(&session.connection, id, Some(interrupts), &self.then).await?;
                 printed?;
                 Ok(if end.state() == pb::PlanState::Succeeded { Exit::of(summary) } else { Exit::Failed })

@@ -4,9 +4,8 @@ use std::io::{self, Write};
 
 use tonic::{Code, Status};
 
-use super::output::printable;
 use crate::{
-    api::{Invalid, pb},
+    api::{Invalid, pb, words::printable},
     plan::PlanError,
     store::StoreError,
 };

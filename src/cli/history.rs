@@ -118,7 +118,7 @@ impl History {
         let connection = self.backend.connect().await?;
         match self.action {
             Action::List(list) => self.output.print(&list.fetch(&connection).await?)?,
-            Action::Show { id } => self.output.print(&whole_plan(&connection, &id).await?)?,
+            Action::Show { id } => self.output.print_plan(&whole_plan(&connection, &id).await?, ())?,
             Action::Replay { id } => {
                 let replayed = client!(HistoryClient, connection).replay_plan(pb::ReplayPlanRequest { id }).await?;
                 self.output.print(replayed.get_ref())?;

@@ -7,7 +7,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-use super::Failure;
+use super::{Failure, loading::Loading};
 use crate::{
     agent::Kubernetes,
     api::{Invalid, Within},
@@ -43,6 +43,8 @@ impl KubeOptions {
 
     /// Every object that planning reads.
     pub async fn read_cluster(&self) -> Result<Vec<Change>, Failure> {
-        Ok(self.connect().await?.read_cluster().await?)
+        let (cluster, loading) = (self.connect().await?, Loading::start());
+        loading.say("Reading the cluster");
+        Ok(cluster.read_cluster().await?)
     }
 }

@@ -4,19 +4,25 @@ mod agent;
 mod audit;
 mod backend;
 mod budgets;
+mod check;
 mod control;
 mod environment;
 mod execute;
 mod explain;
 mod failure;
+mod files;
+mod habits;
 mod history;
 mod kubeconfig;
+mod loading;
+mod names;
 mod output;
 mod plan;
 mod progress;
 mod serve;
 mod session;
 mod shutdown;
+mod snapshot;
 mod source;
 mod tables;
 mod then;
@@ -27,9 +33,10 @@ use failure::{Exit, Failure};
 
 const EXAMPLES: &str = "\
 Examples:
-  rehome plan drain --node worker-1 --ignore-daemonsets
-  rehome plan scale-down --workload deployment/shop/web --replicas 2 --snapshot cluster.json
-  rehome explain --pod shop/web-0
+  rehome check
+  rehome plan drain worker-1 -o html > plan.html
+  rehome plan scale-down deploy/web -n shop --replicas 2 --snapshot cluster.json
+  rehome explain web-0 -n shop
   rehome serve --database postgres://rehome@db/rehome
 
 Exit status: 0 done, 1 failed, 2 bad input, 3 the plan falls short of its goal.";
@@ -42,6 +49,8 @@ enum Command {
     /// Say which pods should go, in what order, and where they will land
     #[command(subcommand)]
     Plan(plan::Plan),
+    /// Say which nodes cannot be drained, what is at fault, and how to fix it
+    Check(check::Check),
     /// Say how a node's pods stop when it shuts down
     Shutdown(shutdown::Shutdown),
     /// Say whether a pod may be evicted now, why not, and where it could run
@@ -60,18 +69,25 @@ enum Command {
     Budgets(budgets::Budgets),
     /// List the mirrored clusters
     Clusters(agent::Clusters),
+    /// Save the objects that planning reads, to plan offline or report a bug
+    Snapshot(snapshot::Snapshot),
     /// Read recorded plans
     History(history::History),
     /// Run the gRPC server
     Serve(serve::Serve),
     /// Mirror a cluster to a server, and carry out its approved plans
     Agent(agent::Agent),
+    /// Print a script that completes this command in a shell
+    Completion(habits::Completion),
 }
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let outcome = match environment::parse::<Command>() {
         Command::Plan(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Snapshot(command) => command.run(),
+        Command::Completion(command) => command.run(),
         Command::Shutdown(command) => command.run(),
         Command::Explain(command) => command.run(),
         Command::History(command) => block_on(command.run()),

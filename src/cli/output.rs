@@ -1,20 +1,35 @@
-//! Standard output: JSON, or tables for people.
+//! Standard output: JSON, YAML, a web page, or tables for people.
 
 use std::{
-    borrow::Cow,
-    io::{self, BufWriter, Write},
+    fmt::Display,
+    io::{self, Write},
 };
 
+use anstream::{AutoStream, ColorChoice};
+use clap::builder::styling::{AnsiColor, Style};
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::Failure;
+use crate::{
+    api::{
+        Invalid, pb,
+        words::{escape_controls, printable, some_of},
+    },
+    server::plan_page,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Table,
+    /// Tables with more columns, and nothing shortened
+    Wide,
     /// The RPC's response, in protobuf's JSON mapping
     Json,
+    /// The same, as YAML
+    Yaml,
+    /// A plan's web page, as one file
+    Html,
 }
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -29,47 +44,109 @@ pub trait Readable: Serialize {
     fn write(&self, page: &mut Page);
 }
 
+/// An answer that has a web page, which also shows what was asked.
+pub trait HoldsPlan: Readable {
+    type Request;
+
+    fn with_request(&self, request: Self::Request) -> pb::GetPlanResponse;
+}
+
+impl HoldsPlan for pb::PlanEvictionsResponse {
+    type Request = pb::PlanEvictionsRequest;
+
+    fn with_request(&self, request: Self::Request) -> pb::GetPlanResponse {
+        pb::GetPlanResponse { plan: self.plan.clone(), request: Some(request), ..Default::default() }
+    }
+}
+
+impl HoldsPlan for pb::ShutdownPlanResponse {
+    type Request = pb::ShutdownPlanRequest;
+
+    fn with_request(&self, request: Self::Request) -> pb::GetPlanResponse {
+        pb::GetPlanResponse { shutdown: self.plan.clone(), shutdown_request: Some(request), ..Default::default() }
+    }
+}
+
+impl HoldsPlan for pb::GetPlanResponse {
+    type Request = ();
+
+    fn with_request(&self, (): ()) -> Self {
+        self.clone()
+    }
+}
+
 impl Output {
     pub fn print(self, answer: &impl Readable) -> Result<(), Failure> {
-        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        let written = match self.format {
-            Format::Json => serde_json::to_writer_pretty(&mut out, answer).map_err(io::Error::from),
-            Format::Table => {
-                let mut page = Page::default();
+        let text = match self.format {
+            Format::Json => safe_json(serde_json::to_string_pretty(answer)? + "\n"),
+            Format::Yaml => yaml(answer)?,
+            Format::Html => return Err(Invalid::field("--output", "only a plan can be printed as html").into()),
+            Format::Table | Format::Wide => {
+                let is_coloured = AutoStream::choice(&io::stdout()) != ColorChoice::Never;
+                let mut page = Page { blocks: Vec::new(), is_wide: self.format == Format::Wide, is_coloured };
                 answer.write(&mut page);
-                out.write_all(page.blocks.join("\n\n").as_bytes())
+                page.blocks.join("\n\n") + "\n"
             }
         };
-        match written.and_then(|()| writeln!(out)).and_then(|()| out.flush()) {
-            // The reader, such as `head`, has seen enough.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            other => Ok(other?),
+        write_out(text.as_bytes())
+    }
+
+    pub fn print_plan<A: HoldsPlan>(self, answer: &A, request: A::Request) -> Result<(), Failure> {
+        match self.format {
+            Format::Html => write_out(plan_page(&answer.with_request(request)).as_bytes()),
+            _ => self.print(answer),
         }
     }
 }
 
-/// Text with its control characters escaped, so that cluster data cannot drive a terminal.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_unsafe) {
-        return text.into();
+pub fn write_out(bytes: &[u8]) -> Result<(), Failure> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        // The reader, such as `head`, has seen enough.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => Ok(other?),
     }
-    text.chars()
-        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() })
-        .collect::<String>()
-        .into()
+}
+
+/// JSON itself escapes only the first 32 control characters.
+pub fn safe_json(json: String) -> String {
+    escape_controls(json, |control| format!("\\u{:04x}", u32::from(control)))
+}
+
+pub fn yaml(value: &impl Serialize) -> Result<String, Failure> {
+    let mut options = serde_saphyr::SerializerOptions::default();
+    options.prefer_block_scalars = false;
+    // The library escapes all but the marks that turn text around, which no valid name or label holds.
+    Ok(safe_json(serde_saphyr::to_string_with_options(value, options)?))
 }
 
 /// Paragraphs and tables, a blank line apart. Everything put on it is made [`printable`].
-#[derive(Default)]
 pub struct Page {
     blocks: Vec<String>,
+    pub is_wide: bool,
+    is_coloured: bool,
 }
 
 impl Page {
     pub fn lines(&mut self, lines: impl IntoIterator<Item = impl AsRef<str>>) {
         let block = lines.into_iter().map(|line| printable(line.as_ref()).into_owned()).join("\n");
         self.blocks.extend(Some(block).filter(|block| !block.is_empty()));
+    }
+
+    pub fn verdict(&mut self, is_good: bool, headline: &str) {
+        let colour = if is_good { AnsiColor::Green } else { AnsiColor::Red };
+        let style = if self.is_coloured { colour.on_default().bold() } else { Style::new() };
+        self.blocks.push(format!("{style}{}{style:#}", printable(headline)));
+    }
+
+    /// A cell that only `-o wide` fills.
+    pub fn wide(&self, text: impl FnOnce() -> String) -> String {
+        if self.is_wide { text() } else { String::new() }
+    }
+
+    /// A list in a cell, which only `-o wide` gives whole.
+    pub fn list(&self, entries: &[impl Display]) -> String {
+        if self.is_wide { entries.iter().join(",") } else { some_of(entries) }
     }
 
     /// A table in kubectl's style. One with no rows is left out, and so is a column with nothing in it.

@@ -14,11 +14,12 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
-use super::{Failure, output::printable, tables::enum_text, then::Then};
+use super::{Failure, then::Then};
 use crate::{
     api::{
         Connection, counted,
         pb::{self, PlanState, StepState, executor_client::ExecutorClient},
+        words::{enum_text, printable},
     },
     client,
 };

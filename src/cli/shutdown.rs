@@ -7,8 +7,10 @@ use jiff::SignedDuration;
 use super::{
     Exit, Failure,
     execute::Execution,
+    files::read_config,
+    names::OneNode,
     output::Output,
-    source::{Recording, Source, read_text},
+    source::{Recording, Source},
 };
 use crate::{
     api::{pb, time},
@@ -17,16 +19,15 @@ use crate::{
 
 const EXAMPLES: &str = "\
 Examples:
-  rehome shutdown --node worker-1 --kubelet-config /var/lib/kubelet/config.yaml
-  kubectl get --raw /api/v1/nodes/worker-1/proxy/configz | rehome shutdown --node worker-1 --kubelet-config -
-  rehome shutdown --node worker-1 --grace-period 3m --critical-grace-period 30s --deadline 2m";
+  rehome shutdown worker-1 --kubelet-config /var/lib/kubelet/config.yaml
+  kubectl get --raw /api/v1/nodes/worker-1/proxy/configz | rehome shutdown worker-1 --kubelet-config -
+  rehome shutdown worker-1 --grace-period 3m --critical-grace-period 30s --deadline 2m";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Shutdown {
-    /// The node that shuts down
-    #[arg(long, value_name = "NAME")]
-    node: String,
+    #[command(flatten)]
+    node: OneNode,
     /// The node's KubeletConfiguration, bare or as /configz wraps it; - is standard input
     #[arg(long, value_name = "FILE", required_unless_present = "grace_period")]
     kubelet_config: Option<PathBuf>,
@@ -51,9 +52,13 @@ pub struct Shutdown {
 
 impl Shutdown {
     pub fn run(self) -> Result<Exit, Failure> {
-        let config = self.kubelet_config.map(|path| read_text("--kubelet-config", &path)).transpose()?;
+        let config = self
+            .kubelet_config
+            .map(|path| read_config("--kubelet-config", &path, "KubeletConfiguration"))
+            .transpose()?;
         let mut request = pb::ShutdownPlanRequest {
-            node: self.node,
+            node: self.node.name(),
+            cluster: self.source.cluster.clone().unwrap_or_default(),
             kubelet_config: config.unwrap_or_default(),
             grace_period: self.grace_period.map(time::duration),
             critical_grace_period: self.critical_grace_period.map(time::duration),
@@ -67,11 +72,11 @@ impl Shutdown {
             return self.execution.shutdown(&self.source, self.output, request);
         }
         let answer = self.source.ask(
-            request,
+            request.clone(),
             |(plan, _)| pb::ShutdownPlanResponse { plan: Some(plan) },
             async |mut planner, request| planner.shutdown_plan(request).await,
         )?;
-        self.output.print(&answer)?;
+        self.output.print_plan(&answer, request)?;
         Ok(Exit::of(answer.plan.as_ref().and_then(|plan| plan.summary.as_ref())))
     }
 }

@@ -1,18 +1,21 @@
 //! Where a command's cluster comes from, and who answers: this process or a server.
 
-use std::{
-    fs,
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use tonic::{Response, Status, codec::CompressionEncoding};
 
-use super::{Failure, backend::Backend, block_on, kubeconfig::KubeOptions};
+use super::{
+    Failure,
+    backend::Backend,
+    block_on,
+    files::{read_config, read_snapshots},
+    kubeconfig::KubeOptions,
+    loading::Loading,
+};
 use crate::{
     api::{
-        Connection, Invalid, Question, Within, World,
+        Connection, Invalid, Question, World,
         pb::{self, planner_client::PlannerClient},
         time,
     },
@@ -23,8 +26,8 @@ use crate::{
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Input (the kubeconfig's cluster, unless one of the first two is given)")]
 pub struct Source {
-    /// Kubernetes objects as JSON or YAML; - is standard input. Repeat it for more files
-    #[arg(long, value_name = "FILE")]
+    /// Kubernetes objects as JSON or YAML: a file, gzipped or not, a folder, or - for standard input. Repeatable
+    #[arg(long, value_name = "FILE", conflicts_with = "context")]
     pub snapshot: Vec<PathBuf>,
     /// A cluster that an agent mirrors. Any snapshot is laid over it
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -38,44 +41,22 @@ pub struct Source {
     pub backend: Backend,
 }
 
-/// The content of a file, or for `-` of standard input.
-pub fn read_file(flag: &str, path: &Path) -> Result<Vec<u8>, Invalid> {
-    let mut piped = Vec::new();
-    let bytes =
-        if path == Path::new("-") { io::stdin().read_to_end(&mut piped).map(|_| piped) } else { fs::read(path) };
-    bytes.within(format_args!("{flag} {}", path.display()))
-}
-
-/// A policy or a configuration, as the text that a request carries.
-pub fn read_text(flag: &str, path: &Path) -> Result<String, Invalid> {
-    let bytes = read_file(flag, path)?;
-    let text = cluster::decode(&bytes).within(format_args!("{flag} {}", path.display()))?;
-    if text.trim().is_empty() {
-        return Err(Invalid::field(format_args!("{flag} {}", path.display()), "is empty"));
-    }
-    Ok(text.into_owned())
-}
-
-fn read_snapshot(path: &Path) -> Result<Vec<Change>, Invalid> {
-    let place = format_args!("--snapshot {}", path.display());
-    let changes = cluster::read(&read_file("--snapshot", path)?).within(place)?;
-    Ok(changes)
-}
-
 impl Source {
     /// The objects that the command brings.
     pub fn objects(&self) -> Result<Vec<Change>, Failure> {
-        if self.snapshot.is_empty() && self.cluster.is_none() {
-            return block_on(self.kube.read_cluster());
+        if self.is_kubeconfig() { block_on(self.kube.read_cluster()) } else { Ok(read_snapshots(&self.snapshot)?) }
+    }
+
+    fn is_kubeconfig(&self) -> bool {
+        self.snapshot.is_empty() && self.cluster.is_none()
+    }
+
+    /// The namespace of a name that is given without one.
+    pub fn default_namespace(&self) -> Result<String, Failure> {
+        if !self.is_kubeconfig() {
+            return Ok("default".into());
         }
-        let mut objects = Vec::new();
-        for path in &self.snapshot {
-            objects.append(&mut read_snapshot(path)?);
-        }
-        if objects.is_empty() && !self.snapshot.is_empty() {
-            return Err(Invalid::field("--snapshot", "holds no Kubernetes object that planning reads").into());
-        }
-        Ok(objects)
+        block_on(async { Ok(self.kube.config().await?.default_namespace) })
     }
 
     /// Answers a request in this process, recording nothing, unless a server or a cluster is named.
@@ -88,6 +69,8 @@ impl Source {
         let (input, mut world) = (request.input(), World::at(Timestamp::now()));
         *input.now = self.now.map(time::timestamp);
         input.lay_over(&mut world, self.objects()?)?;
+        let loading = Loading::start();
+        loading.say("Planning");
         if self.cluster.is_none() && self.backend.remote.server.is_none() {
             let answer = request.answer(&world);
             // Freeing a large cluster takes longer than planning on it, and the process is about to end.
@@ -125,7 +108,11 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 impl SchedulerFlags {
     pub fn read(&self) -> Result<pb::Scheduler, Invalid> {
-        let config = self.scheduler_config.as_deref().map(|path| read_text("--scheduler-config", path)).transpose()?;
+        let config = self
+            .scheduler_config
+            .as_deref()
+            .map(|path| read_config("--scheduler-config", path, "KubeSchedulerConfiguration"))
+            .transpose()?;
         let mut scheduler =
             pb::Scheduler { config: config.unwrap_or_default(), names: self.scheduler.iter().cloned().collect() };
         scheduler.trim()?;

@@ -3,39 +3,29 @@
 use itertools::Itertools;
 
 use super::output::{Page, Readable};
-use crate::api::{pb, time};
-
-pub fn pod_name(pod: &Option<pb::PodRef>) -> String {
-    pod.as_ref().map(|pod| format!("{}/{}", pod.namespace, pod.name)).unwrap_or_default()
-}
-
-/// To the second, in UTC.
-pub fn time_text(time: Option<pbjson_types::Timestamp>) -> String {
-    time::read_timestamp("", time).ok().flatten().map(|time| format!("{time:.0}")).unwrap_or_default()
-}
-
-/// `PLAN_STATE_RUNNING`, less `PLAN_STATE_`, is `running`.
-pub fn enum_text(name: &str, prefix: &str) -> String {
-    name.trim_start_matches(prefix).to_lowercase().replace('_', " ")
-}
+use crate::api::{
+    pb,
+    words::{enum_text, pod_name, time_text},
+};
 
 fn heading(page: &mut Page, id: &str, summary: Option<&pb::Summary>) {
     let age = summary.and_then(|summary| summary.view_age);
     let estimate = summary.and_then(|summary| summary.estimated_duration).filter(|span| span.seconds > 0);
+    summary.iter().for_each(|it| page.verdict(it.verdict() == pb::Verdict::GoalMet, &it.headline));
     page.lines(itertools::chain!(
-        summary.map(|summary| summary.headline.clone()),
         estimate.map(|span| format!("The moves take about {:#}.", jiff::SignedDuration::from_secs(span.seconds))),
         (!id.is_empty()).then(|| format!("Plan {id}")),
         age.map(|age| format!("The view of the cluster was {} s old.", age.seconds)),
     ));
 }
 
-fn warnings(page: &mut Page, warnings: &[pb::Reason]) {
+pub fn warnings(page: &mut Page, warnings: &[pb::Reason]) {
     page.lines(warnings.iter().map(|warning| format!("Warning: {}", warning.message)));
 }
 
 /// A row for each reason. Only a pod's first row names it.
 fn staying(page: &mut Page, plan: &pb::Plan, blocking: bool) {
+    let is_wide = page.is_wide;
     let rows = plan.skipped.iter().filter(|skipped| skipped.blocking == blocking).flat_map(|skipped| {
         skipped.reasons.iter().enumerate().map(move |(at, reason)| {
             let first = |text: String| if at == 0 { text } else { String::new() };
@@ -44,10 +34,17 @@ fn staying(page: &mut Page, plan: &pb::Plan, blocking: bool) {
                 (true, true) => "may help",
                 (true, false) => "won't help",
             };
-            [first(pod_name(&skipped.pod)), first(skipped.node.clone()), waiting.into(), reason.message.clone()]
+            let code = if is_wide { reason.code().as_str_name().trim_start_matches("REASON_CODE_") } else { "" };
+            [
+                first(pod_name(&skipped.pod)),
+                first(skipped.node.clone()),
+                waiting.into(),
+                code.into(),
+                reason.message.clone(),
+            ]
         })
     });
-    page.table([if blocking { "BLOCKED" } else { "STAYS" }, "NODE", "WAITING", "WHY"], rows);
+    page.table([if blocking { "BLOCKED" } else { "STAYS" }, "NODE", "WAITING", "CODE", "WHY"], rows);
 }
 
 impl Readable for pb::Plan {
@@ -67,19 +64,38 @@ impl Readable for pb::Plan {
                 pod_name(&eviction.pod),
                 eviction.node.clone(),
                 eviction.destination.clone(),
-                after_text(&eviction.after),
+                page.list(&eviction.after),
+                page.wide(|| eviction.workload.clone()),
+                page.wide(|| enum_text(eviction.action().as_str_name(), "ACTION_")),
                 time_text(eviction.not_before),
                 time_text(eviction.last_start),
                 if is_plain { String::new() } else { eviction.cause.clone() },
-                notes(eviction),
+                eviction.notes(),
             ]
         });
         page.table(
-            ["BATCH", "WAVE", "ID", "POD", "FROM", "TO", "AFTER", "NOT BEFORE", "LAST START", "CAUSE", "NOTES"],
-            evictions,
+            [
+                "BATCH",
+                "WAVE",
+                "ID",
+                "POD",
+                "FROM",
+                "TO",
+                "AFTER",
+                "WORKLOAD",
+                "ACTION",
+                "NOT BEFORE",
+                "LAST START",
+                "CAUSE",
+                "NOTES",
+            ],
+            evictions.collect_vec(),
         );
         page.table(["PLACED", "NODE"], self.placements.iter().map(|place| [pod_name(&place.pod), place.node.clone()]));
         staying(page, self, false);
+        if page.is_wide {
+            node_loads(page, &self.node_loads);
+        }
         warnings(page, &self.warnings);
     }
 }
@@ -88,7 +104,7 @@ impl Readable for pb::Plan {
 fn nodes(page: &mut Page, plan: &pb::Plan) -> bool {
     let extra = plan.extra_nodes.iter().map(|it| [it.count.to_string(), it.like.clone(), it.zone.clone()]);
     page.table(["MORE NODES NEEDED", "LIKE", "ZONE"], extra);
-    let is_rolling = plan.nodes.iter().any(|fate| fate.batch > 1);
+    let is_rolling = plan.is_rolling();
     let batches =
         plan.nodes.chunk_by(|left, right| left.batch == right.batch).filter(|it| is_rolling && it[0].batch > 0);
     page.table(
@@ -122,25 +138,12 @@ fn node_steps(page: &mut Page, steps: &[pb::NodeStep]) {
     }));
 }
 
-fn notes(eviction: &pb::Eviction) -> String {
-    let flags = [
-        (eviction.downtime, "downtime"),
-        (eviction.violates_budget, "breaks a budget"),
-        (eviction.action() == pb::Action::HandOff, "its operator moves it"),
-        (eviction.action() == pb::Action::Delete, "deleted"),
-        (!eviction.replaced && eviction.action() != pb::Action::ByKubernetes, "not replaced"),
-        (!eviction.detail.is_empty(), eviction.detail.as_str()),
-    ];
-    let unverified = eviction.unverified.as_ref().map(|reason| format!("unverified: {}", reason.message));
-    flags.into_iter().filter_map(|(holds, note)| holds.then_some(note)).chain(unverified.as_deref()).join("; ")
-}
-
-/// A pod that leaves last waits for dozens, which would widen the whole column.
-fn after_text(ids: &[u32]) -> String {
-    match ids {
-        [first, second, rest @ ..] if rest.len() > 2 => format!("{first},{second} and {} more", rest.len()),
-        _ => ids.iter().join(","),
-    }
+fn node_loads(page: &mut Page, loads: &[pb::NodeLoad]) {
+    let rows = loads.iter().map(|load| {
+        let change = |[before, after]: [u32; 2]| format!("{before}% -> {after}%");
+        [load.node.clone(), change(load.of("cpu")), change(load.of("memory")), change(load.of("pods"))]
+    });
+    page.table(["NODE", "CPU", "MEMORY", "PODS"], rows);
 }
 
 impl Readable for pb::Shutdown {

@@ -236,6 +236,14 @@ impl<'t> Cursor<'t> {
                 self.value::<IgnoredAny>()?;
             }
         }
+        // kubectl prints a list's `kind` after its items, and YAML has no closing bracket to miss.
+        if let Some(items) =
+            items.as_ref().filter(|_| !header.api_version.is_empty() && "List".starts_with(&*header.kind))
+            && header.kind != "List"
+        {
+            let cause = format!("the list ends at item {} with no `kind: List`; was it cut short?", items.len());
+            return Err(InputError::new(cause).into());
+        }
         if header.kind.ends_with("List") || (header.kind.is_empty() && items.is_some()) {
             out.extend(header.item_kind().map(Change::Listed));
             return finish(items.unwrap_or_default(), header.item_kind(), depth, out);

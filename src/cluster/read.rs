@@ -52,7 +52,13 @@ fn describe(fault: Fault, text: &str) -> InputError {
             let before = &text.as_bytes()[..at.min(text.len())];
             let line = memchr::memchr_iter(b'\n', before).count() + 1;
             let column = before.len() - memchr::memrchr(b'\n', before).map_or(0, |end| end + 1) + 1;
-            let cause = if truncated { "the text ends early; was it cut short?" } else { &cause };
+            let cause = match &text.as_bytes()[before.len()..] {
+                _ if truncated => "the text ends early; was it cut short?",
+                rest if rest.starts_with(b"==== START logs") => {
+                    "these are logs; give `kubectl cluster-info dump` an --output-directory, and pass that folder"
+                }
+                _ => &cause,
+            };
             InputError(format!("not valid JSON at line {line}, column {column}: {cause}"))
         }
     }
@@ -85,7 +91,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Change>, InputError> {
     let text = decode(bytes)?;
     let start = text.trim_start();
     if start.starts_with("NAME ") || start.starts_with("NAMESPACE ") {
-        return Err(InputError::not_objects());
+        return Err(InputError(format!("line 1: {}", InputError::not_objects())));
     }
     if !start.starts_with(['{', '[']) {
         return from_yaml(&text);

@@ -1,6 +1,7 @@
 //! The draft that every intent writes to, and one module for each intent.
 
 mod accounts;
+mod check;
 mod consolidate;
 mod draft;
 pub mod drain;
@@ -25,6 +26,7 @@ mod terms;
 mod timing;
 mod unchecked;
 
+pub use check::{Checkup, Obstacle, check};
 pub use consolidate::Consolidate;
 pub use draft::{Draft, Mark, Move};
 pub use drain::Drain;

@@ -5,7 +5,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{PlanError, find_node};
 use crate::{
-    cluster::{CRITICAL_PRIORITY, Phase, Pod, PodRef, Str, View, or_default, parse_duration, read_document},
+    cluster::{
+        CRITICAL_PRIORITY, Phase, Pod, PodRef, Str, View, or_default, parse_duration, read_config, read_document,
+    },
     guard::{Code, Reason},
 };
 
@@ -64,19 +66,9 @@ fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<SignedDuration, D::Err
 impl ShutdownConfig {
     /// Reads a KubeletConfiguration, bare or as the kubelet's `/configz` wraps it.
     pub fn read(bytes: &[u8]) -> Result<Self, PlanError> {
-        #[derive(Deserialize)]
-        struct Wrapper {
-            kind: Option<String>,
-            kubeletconfig: Option<ShutdownConfig>,
-        }
-        let invalid = |cause: String| PlanError::Invalid(format!("kubelet configuration: {cause}"));
-        match read_document(bytes).map_err(|error| invalid(error.to_string()))? {
-            Wrapper { kubeletconfig: Some(config), .. } => Ok(config),
-            Wrapper { kind: Some(kind), .. } if kind != "KubeletConfiguration" => {
-                Err(invalid(format!("its kind is {kind:?}, not KubeletConfiguration")))
-            }
-            _ => read_document(bytes).map_err(|error| invalid(error.to_string())),
-        }
+        let config = read_config(bytes, "KubeletConfiguration");
+        let config = config.and_then(|it| read_document(it.get("kubeletconfig").unwrap_or(&it).to_string().as_bytes()));
+        config.map_err(|cause| PlanError::Invalid(format!("kubelet configuration: {cause}")))
     }
 
     /// Lowest priority first. None at all means that the kubelet does not shut down gracefully.

@@ -108,6 +108,9 @@ impl<'v> Overlay<'v> {
             Filter::HostPort => {
                 format!("host port {} is taken", pod.spec.host_ports().map(|it| it.host_port).format(" or "))
             }
+            Filter::Resources if self.nodes.allocatable(node).iter().all(|(name, _)| name == "pods") => {
+                "it has no status.allocatable, so no room is known".into()
+            }
             Filter::Resources => {
                 let (all, used): (_, &Resources) = (self.nodes.allocatable(node), self.requested(node));
                 let short = pod

@@ -11,6 +11,7 @@ mod health;
 mod history;
 mod metrics;
 mod mirrors;
+mod pages;
 mod planner;
 mod reload;
 mod replay;
@@ -28,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use caller::{Caller, Grant, Role};
 pub use gate::PageError;
+pub use pages::plan_page;
 pub use routes::pages;
 pub use serve::{in_process, serve};
 pub use settings::{Settings, span};

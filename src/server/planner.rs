@@ -39,7 +39,7 @@ trait Planned: Question {
 
 impl Planned for pb::PlanEvictionsRequest {
     fn handling(&self) -> Handling {
-        let intent = self.intent.as_ref().map_or("", Into::into);
+        let intent = self.intent_name();
         Handling { intent, dry_run: self.dry_run, approve: self.approve, request_id: self.request_id.clone() }
     }
 
@@ -162,6 +162,27 @@ impl App {
         .await
     }
 
+    /// Answers a question that records nothing. `fit` cuts the answer to size.
+    async fn advise<Q: Question>(
+        &self,
+        request: Request<Q>,
+        fit: fn(&Q, &mut Q::Answer),
+    ) -> Result<Response<Q::Answer>, Status> {
+        let (caller, mut request) = (Caller::of(&request)?, request.into_inner());
+        let cluster = request.input().cluster.clone();
+        caller.require(Role::Reader, &cluster)?;
+        check_name("cluster", &cluster)?;
+        let world = self.world(&cluster).await?;
+        work(move |cancel| {
+            let mut world = World { cancel, ..world };
+            read_input(&mut request, &mut world)?;
+            let mut answer = request.answer(&world)?;
+            fit(&request, &mut answer);
+            Ok(Response::new(answer))
+        })
+        .await
+    }
+
     /// The whole plan for a request: recorded, and approved if it asks for that.
     async fn plan<R: Planned>(&self, request: Request<R>) -> Result<pb::GetPlanResponse, Status> {
         let (caller, approves) = (Caller::of(&request)?, request.get_ref().handling().approve);
@@ -227,18 +248,14 @@ impl Planner for App {
         &self,
         request: Request<pb::ExplainPodRequest>,
     ) -> Result<Response<pb::ExplainPodResponse>, Status> {
-        let (caller, mut request) = (Caller::of(&request)?, request.into_inner());
-        caller.require(Role::Reader, &request.cluster)?;
-        check_name("cluster", &request.cluster)?;
-        let world = self.world(&request.cluster).await?;
-        work(move |cancel| {
-            let mut world = World { cancel, ..world };
-            read_input(&mut request, &mut world)?;
-            let mut answer = request.answer(&world)?;
-            answer.fit(request.max_response_bytes);
-            Ok(Response::new(answer))
-        })
-        .await
+        self.advise(request, |request, answer| answer.fit(request.max_response_bytes)).await
+    }
+
+    async fn check_drains(
+        &self,
+        request: Request<pb::CheckDrainsRequest>,
+    ) -> Result<Response<pb::CheckDrainsResponse>, Status> {
+        self.advise(request, |request, answer| answer.fit(request.max_response_bytes)).await
     }
 
     async fn admit(&self, request: Request<pb::AdmitRequest>) -> Result<Response<pb::AdmitResponse>, Status> {

@@ -9,6 +9,7 @@ use crate::{
         pb::{self, plan_evictions_request::Intent},
         time,
     },
+    cli::names,
     cluster::parse_duration,
 };
 
@@ -34,10 +35,10 @@ fn with_optional_value(flag: Arg) -> Arg {
 #[command(group = ArgGroup::new("nodes").args(["names", "node", "selector"]).required(true).multiple(true))]
 pub struct Drain {
     /// The nodes to empty
-    #[arg(value_name = "NODE")]
+    #[arg(value_name = "NODE", value_parser = names::node)]
     names: Vec<String>,
     /// A node to empty. Repeatable
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = names::node)]
     node: Vec<String>,
     /// Empty the nodes that have these labels
     #[arg(long, short = 'l', value_name = "LABELS")]
@@ -123,11 +124,9 @@ impl Rolling {
 
 impl IntentFlags for Drain {
     fn fill(self, request: &mut pb::PlanEvictionsRequest) -> Result<(), Failure> {
-        // As `kubectl get nodes -o name` prints them.
-        let plain = |name: &String| name.strip_prefix("node/").unwrap_or(name).to_owned();
         request.allow = Some(self.allow.into());
         request.intent = Some(Intent::Drain(pb::Drain {
-            nodes: self.names.iter().chain(&self.node).map(plain).collect(),
+            nodes: [self.names, self.node].concat(),
             selector: self.selector.unwrap_or_default(),
             pod_selector: self.pod_selector.unwrap_or_default(),
             partial: self.partial,

@@ -1,6 +1,6 @@
 //! `rehome plan`. An intent is a file with its flags, and a line in [`Plan`].
 
-mod allow;
+pub mod allow;
 mod consolidate;
 mod drain;
 mod preempt;
@@ -51,16 +51,30 @@ impl Plan {
 
 /// The flags of one intent.
 pub trait IntentFlags: clap::Args {
+    /// Gives a namespace to each pod or workload that is named without one.
+    fn qualify_names(&mut self, _: &Source) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// Sets the request's intent, and whatever else the flags decide.
     fn fill(self, request: &mut pb::PlanEvictionsRequest) -> Result<(), Failure>;
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Placement {
+pub enum Placement {
     /// A pod stays unless an existing node can host its replacement
     Required,
     /// An autoscaler adds nodes, so a pod goes if a new node could host its replacement
     Advisory,
+}
+
+impl From<Placement> for pb::PlacementMode {
+    fn from(placement: Placement) -> Self {
+        match placement {
+            Placement::Required => Self::Required,
+            Placement::Advisory => Self::Advisory,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -103,8 +117,9 @@ pub struct Planning<I: IntentFlags> {
 }
 
 impl<I: IntentFlags> Planning<I> {
-    fn run(self) -> Result<Exit, Failure> {
+    fn run(mut self) -> Result<Exit, Failure> {
         let mut request = pb::PlanEvictionsRequest {
+            cluster: self.source.cluster.clone().unwrap_or_default(),
             limits: Some(pb::Limits {
                 total: self.limits.max_evictions,
                 per_node: self.limits.max_per_node,
@@ -117,20 +132,18 @@ impl<I: IntentFlags> Planning<I> {
             max_response_bytes: u32::MAX,
             ..Default::default()
         };
-        request.set_placement(match self.placement {
-            Placement::Required => pb::PlacementMode::Required,
-            Placement::Advisory => pb::PlacementMode::Advisory,
-        });
+        request.set_placement(self.placement.into());
+        self.intent.qualify_names(&self.source)?;
         self.intent.fill(&mut request)?;
         if self.execution.is_asked() {
             return self.execution.plan(&self.source, self.output, request);
         }
         let answer = self.source.ask(
-            request,
+            request.clone(),
             |(plan, _)| pb::PlanEvictionsResponse { plan: Some(plan), next_page_token: String::new() },
             async |mut planner, request| planner.plan_evictions(request).await,
         )?;
-        self.output.print(&answer)?;
+        self.output.print_plan(&answer, request)?;
         Ok(Exit::of(answer.plan.as_ref().and_then(|plan| plan.summary.as_ref())))
     }
 }

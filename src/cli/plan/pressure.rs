@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use super::{Failure, IntentFlags};
 use crate::{
     api::pb::{self, plan_evictions_request::Intent},
-    cli::source::read_text,
+    cli::{files::read_text, names::OneNode},
 };
 
 const EXAMPLES: &str = "\
 Examples:
-  rehome plan pressure --node worker-1 --signal memory --reclaim 2Gi
+  rehome plan pressure worker-1 --signal memory --reclaim 2Gi
   kubectl get --raw /api/v1/nodes/worker-1/proxy/stats/summary > summary.json
-  rehome plan pressure --node worker-1 --signal disk --stats-summary summary.json";
+  rehome plan pressure worker-1 --signal disk --stats-summary summary.json";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Signal {
@@ -25,9 +25,8 @@ enum Signal {
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Pressure {
-    /// The node that runs short
-    #[arg(long, value_name = "NAME")]
-    node: String,
+    #[command(flatten)]
+    node: OneNode,
     /// What it runs short of
     #[arg(long)]
     signal: Signal,
@@ -49,7 +48,7 @@ impl IntentFlags for Pressure {
         };
         let summary = self.stats_summary.map(|path| read_text("--stats-summary", &path)).transpose()?;
         request.intent = Some(Intent::Pressure(pb::Pressure {
-            node: self.node,
+            node: self.node.name(),
             signal: signal.into(),
             reclaim: self.reclaim.unwrap_or_default(),
             stats_summary: summary.unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::{Failure, IntentFlags, allow::Allow};
 use crate::{
     api::pb::{self, plan_evictions_request::Intent},
-    cli::source::read_text,
+    cli::files::read_config,
 };
 
 const EXAMPLES: &str = "\
@@ -28,7 +28,7 @@ pub struct Rebalance {
 
 impl IntentFlags for Rebalance {
     fn fill(self, request: &mut pb::PlanEvictionsRequest) -> Result<(), Failure> {
-        let policy = read_text("--policy", &self.policy)?;
+        let policy = read_config("--policy", &self.policy, "DeschedulerPolicy")?;
         request.intent = Some(Intent::Rebalance(pb::Rebalance { policy, steer: self.steer }));
         request.allow = Some(self.allow.into());
         Ok(())

@@ -1,11 +1,14 @@
 //! `rehome plan scale-down`
 
 use super::{Failure, IntentFlags};
-use crate::api::pb::{self, plan_evictions_request::Intent};
+use crate::{
+    api::pb::{self, plan_evictions_request::Intent},
+    cli::{names::Namespace, source::Source},
+};
 
 const EXAMPLES: &str = "\
 Examples:
-  rehome plan scale-down --workload deployment/shop/web --replicas 2
+  rehome plan scale-down deploy/web -n shop --replicas 2
   rehome plan scale-down --workload sts/shop/db --replicas 1 --snapshot cluster.json";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -21,9 +24,14 @@ enum Order {
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct ScaleDown {
-    /// A Deployment, ReplicaSet or StatefulSet
-    #[arg(long, value_name = "KIND/NS/NAME")]
+    /// A Deployment, ReplicaSet or StatefulSet, as KIND/NAME or KIND/NS/NAME
+    #[arg(value_name = "WORKLOAD", required_unless_present = "workload", conflicts_with = "workload")]
+    name: Option<String>,
+    /// The workload, as a flag
+    #[arg(long, value_name = "KIND/NS/NAME", default_value = "", hide_default_value = true)]
     workload: String,
+    #[command(flatten)]
+    namespace: Namespace,
     /// The number of replicas to keep
     #[arg(long, value_name = "N")]
     replicas: u32,
@@ -36,6 +44,11 @@ pub struct ScaleDown {
 }
 
 impl IntentFlags for ScaleDown {
+    fn qualify_names(&mut self, source: &Source) -> Result<(), Failure> {
+        self.workload = self.namespace.workload(self.name.as_ref().unwrap_or(&self.workload), source)?;
+        Ok(())
+    }
+
     fn fill(self, request: &mut pb::PlanEvictionsRequest) -> Result<(), Failure> {
         let order = match self.order {
             Order::Controller => pb::ScaleDownOrder::Controller,

@@ -13,7 +13,7 @@ use super::{
     plugins::Plugin,
 };
 use crate::{
-    cluster::{InputError, Selector, Str, read_document},
+    cluster::{InputError, Selector, Str, read_config},
     guard::Limits,
 };
 
@@ -269,15 +269,7 @@ fn unwrap(text: &[u8]) -> Result<Value, String> {
     if text.len() > MOST_BYTES {
         return Err(format!("{} bytes is more than the limit of {MOST_BYTES}", text.len()));
     }
-    let parse = |text: &[u8]| read_document::<Value>(text).map_err(|error| error.to_string());
-    let mut document = parse(text)?;
-    if document["kind"] == "ConfigMap" {
-        let entries = document["data"].as_object().into_iter().flatten();
-        let mut policies = entries.filter_map(|(key, text)| Some((key, text.as_str()?)));
-        let (key, text) = (policies.by_ref().filter(|(_, text)| text.contains("DeschedulerPolicy")).exactly_one())
-            .map_err(|found| format!("the ConfigMap must hold one DeschedulerPolicy, not {}", found.count()))?;
-        document = parse(text.as_bytes()).map_err(|cause| format!("data[{key:?}]: {cause}"))?;
-    }
+    let mut document = read_config(text, "DeschedulerPolicy").map_err(|error| error.to_string())?;
     let fields = document.as_object_mut().ok_or("expected a DeschedulerPolicy or its ConfigMap")?;
     for (field, wanted) in [("kind", "DeschedulerPolicy"), ("apiVersion", API_VERSION)] {
         let found = fields.remove(field).unwrap_or_default();

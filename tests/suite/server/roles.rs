@@ -24,6 +24,7 @@ const RPCS: &[(&str, &[&str])] = &[
     ("PlanEvictions", PLANNERS),
     ("ShutdownPlan", PLANNERS),
     ("ExplainPod", READERS),
+    ("CheckDrains", READERS),
     ("GetPlan", READERS),
     ("ListPlans", READERS),
     ("ReplayPlan", PLANNERS),

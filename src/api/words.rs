@@ -1,0 +1,114 @@
+//! The parts of answers in words, for the tables and the web pages alike.
+
+use std::{borrow::Cow, cmp::Reverse, fmt::Display};
+
+use itertools::Itertools;
+
+use super::{pb, time};
+
+/// Whether a character could drive a terminal, or turn the text around it.
+fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line of text, with its control characters escaped.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_control) {
+        return text.into();
+    }
+    escape_controls(text.replace('\n', "\\n"), |control| control.escape_default().to_string()).into()
+}
+
+/// Rewrites each control character of a document but its line breaks.
+pub fn escape_controls(text: String, escape: fn(char) -> String) -> String {
+    let is_unsafe = |c: char| c != '\n' && is_control(c);
+    if !text.contains(is_unsafe) {
+        return text;
+    }
+    text.chars().map(|c| if is_unsafe(c) { escape(c) } else { c.into() }).collect()
+}
+
+pub fn pod_name(pod: &Option<pb::PodRef>) -> String {
+    pod.as_ref().map(|pod| format!("{}/{}", pod.namespace, pod.name)).unwrap_or_default()
+}
+
+/// To the second, in UTC.
+pub fn time_text(time: Option<pbjson_types::Timestamp>) -> String {
+    time::read_timestamp("", time).ok().flatten().map(|time| format!("{time:.0}")).unwrap_or_default()
+}
+
+/// `PLAN_STATE_RUNNING`, less `PLAN_STATE_`, is `running`.
+pub fn enum_text(name: &str, prefix: &str) -> String {
+    name.trim_start_matches(prefix).to_lowercase().replace('_', " ")
+}
+
+pub fn capitalised(text: &str) -> String {
+    text.chars().take(1).flat_map(char::to_uppercase).chain(text.chars().skip(1)).collect()
+}
+
+/// The first few of a list, which whole would widen its column.
+pub fn some_of(entries: &[impl Display]) -> String {
+    match entries {
+        [first, second, rest @ ..] if rest.len() > 2 => format!("{first},{second} and {} more", rest.len()),
+        _ => entries.iter().join(","),
+    }
+}
+
+/// Reasons, each with what it is about.
+pub type Reasons<'r, T> = Vec<(&'r pb::Reason, T)>;
+
+/// Groups the reasons that one fix clears, each under the first of them. Those that need action come first.
+pub fn by_fix<'r, T>(reasons: impl Iterator<Item = (&'r pb::Reason, T)>) -> Vec<(&'r pb::Reason, Reasons<'r, T>)> {
+    let groups = reasons.into_group_map_by(|(reason, _)| (reason.waiting_helps, reason.code));
+    let groups = groups.into_iter().sorted_by_key(|((waiting, code), alike)| (*waiting, Reverse(alike.len()), *code));
+    groups.map(|(_, alike)| (alike[0].0, alike)).collect()
+}
+
+impl pb::Reason {
+    /// Its code, as a heading.
+    pub fn title(&self) -> String {
+        capitalised(&enum_text(self.code().as_str_name(), "REASON_CODE_"))
+    }
+}
+
+impl pb::PlanEvictionsRequest {
+    /// The name of the intent's field.
+    pub fn intent_name(&self) -> &'static str {
+        self.intent.as_ref().map_or("", Into::into)
+    }
+}
+
+impl pb::Plan {
+    /// Whether its nodes go in several batches.
+    pub fn is_rolling(&self) -> bool {
+        self.nodes.iter().any(|fate| fate.batch > 1)
+    }
+}
+
+impl pb::NodeStep {
+    pub fn change_text(&self) -> String {
+        match &self.change {
+            Some(pb::node_step::Change::Cordon(_)) => "cordon".into(),
+            Some(pb::node_step::Change::Taint(taint)) => format!("taint with {taint} while the plan runs"),
+            None => String::new(),
+        }
+    }
+}
+
+impl pb::Eviction {
+    /// What is unusual about it.
+    pub fn notes(&self) -> String {
+        let flags = [
+            (self.downtime, "downtime"),
+            (self.surge, "an extra replica starts first"),
+            (self.waits_for_node, "waits for its node to come back"),
+            (self.violates_budget, "breaks a budget"),
+            (self.action() == pb::Action::HandOff, "its operator moves it"),
+            (self.action() == pb::Action::Delete, "deleted"),
+            (!self.replaced && self.action() != pb::Action::ByKubernetes, "not replaced"),
+            (!self.detail.is_empty(), self.detail.as_str()),
+        ];
+        let unverified = self.unverified.as_ref().map(|reason| format!("unverified: {}", reason.message));
+        flags.into_iter().filter_map(|(holds, note)| holds.then_some(note)).chain(unverified.as_deref()).join("; ")
+    }
+}

@@ -1,0 +1,37 @@
+//! What surrounds every page: its style, its script, and the policy that forbids any other.
+
+use std::sync::LazyLock;
+
+use askama::Template;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use ring::digest::{SHA256, digest};
+
+use crate::api::words::escape_controls;
+
+const STYLE: &str = include_str!("../../../templates/style.css");
+const SCRIPT: &str = include_str!("../../../templates/live.js");
+
+/// A second guard behind escaping: markup that slipped through could neither run nor fetch anything.
+pub static POLICY: LazyLock<String> = LazyLock::new(|| {
+    let [style, script] = [STYLE, SCRIPT].map(|text| BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes())));
+    format!(
+        "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; img-src data:; \
+         connect-src 'self'; form-action 'self'; base-uri 'none'"
+    )
+});
+
+#[derive(Template)]
+#[template(path = "frame.html")]
+pub struct Frame<'p> {
+    pub title: &'p str,
+    /// A page in a file has nothing to link to.
+    pub is_served: bool,
+    pub body: &'p dyn std::fmt::Display,
+}
+
+impl Frame<'_> {
+    /// `-o html` may be printed on a terminal.
+    pub fn html(&self) -> String {
+        escape_controls(self.to_string(), |control| control.escape_default().to_string())
+    }
+}
