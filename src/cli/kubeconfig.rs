@@ -17,10 +17,10 @@ use crate::{
 #[derive(Clone, Debug, clap::Args)]
 pub struct KubeOptions {
     /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, env = "REHOME_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context [default: its current one]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, env = "REHOME_CONTEXT", value_name = "NAME")]
     context: Option<String>,
 }
 

@@ -158,6 +158,10 @@ impl Ledger {
         self.shutdowns.get(node)
     }
 
+    pub fn latest_shutdown(&self) -> Option<&NodeShutdown> {
+        self.shutdowns.values().max_by_key(|shutdown| shutdown.start)
+    }
+
     /// The room that is kept for pending pods, each with the plan that made it.
     pub fn held(&self, now: Timestamp) -> impl Iterator<Item = (&str, &Held)> {
         let rooms = self.rooms.iter().filter(move |(_, room)| now < room.until);

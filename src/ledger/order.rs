@@ -24,7 +24,7 @@ const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Order {
     /// The request behind the plan, without its objects. A shutdown has none, and so no recheck.
-    request: Option<pb::PlanEvictionsRequest>,
+    pub(super) request: Option<pb::PlanEvictionsRequest>,
     pub(super) steps: Vec<Step>,
     /// The room that the plan makes for pending pods.
     pub(super) held: Vec<Held>,

@@ -92,6 +92,11 @@ impl Run {
         &self.id
     }
 
+    /// As the history names it.
+    pub fn intent(&self) -> &'static str {
+        self.order.request.as_ref().and_then(|request| request.intent.as_ref()).map_or("shutdown", Into::into)
+    }
+
     pub fn has_ended(&self) -> bool {
         self.head.ended.is_some()
     }

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tonic::Status;
 use tracing::Instrument;
 
-use super::{App, work};
+use super::{App, metrics::Happening, work};
 use crate::{
     api::check_name,
     cluster::Kind,
@@ -84,6 +84,10 @@ impl Mirror {
 pub struct Mirrors(Arc<Mutex<HashMap<String, Arc<Mirror>>>>);
 
 impl Mirrors {
+    pub fn loaded(&self) -> Vec<Arc<Live>> {
+        self.all().values().map(|mirror| mirror.live()).filter(|live| !live.row.name.is_empty()).collect()
+    }
+
     fn all(&self) -> std::sync::MutexGuard<'_, HashMap<String, Arc<Mirror>>> {
         self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
@@ -117,6 +121,12 @@ impl App {
             self.refresh(&mirror).await?;
         }
         Ok(mirror)
+    }
+
+    /// Has this replica follow every cluster.
+    pub(super) async fn load_mirrors(&self) -> Result<(), Status> {
+        let names = self.store.cluster_names().await?;
+        futures::future::try_join_all(names.iter().map(|name| self.mirror(name))).await.map(drop)
     }
 
     /// A cluster with all that any replica has written so far.
@@ -205,7 +215,7 @@ impl App {
             Some(id) => store::ended_run(&mut transaction, id).await?,
             None => None,
         };
-        let (answer, state, packed, mut row) = work(move |_| {
+        let (answer, happenings, state, packed, mut row) = work(move |_| {
             let state = stretch.apply(&old.state)?;
             let run = plan_id.and_then(|id| state.ledger.run(&id).map(|run| Run::clone(run))).or(ended);
             let mut writing = Writing { turn: Turn::new(&state, row.now), row, run };
@@ -213,7 +223,7 @@ impl App {
             let Writing { mut turn, row, .. } = writing;
             turn.settle(row.trouble(row.now).is_none());
             let (state, effects) = turn.finish();
-            Ok((answer, state, Packed::new(effects), row))
+            Ok((answer, Happening::all(&effects, &state.ledger), state, Packed::new(effects), row))
         })
         .await?;
         if packed.is_empty() && row == locked {
@@ -227,6 +237,7 @@ impl App {
         }
         packed.write(&mut transaction, &mut row).await?;
         transaction.commit().await.map_err(StoreError::from)?;
+        self.metrics.clusters.count(&mirror.name, happenings);
         let live = mirror.publish(state, row, read_at);
         if is_checkpoint_due {
             tokio::spawn(self.clone().checkpoint(live.clone()));

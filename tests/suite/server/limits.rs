@@ -4,7 +4,7 @@ use std::io::Write;
 
 use futures::future::join_all;
 use prost::Message;
-use rehome::api::pb;
+use rehome::api::pb::{self, executor_client::ExecutorClient};
 use tonic::{Code, Status};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
@@ -86,13 +86,16 @@ async fn one_callers_rate_does_not_spend_anothers() {
 }
 
 #[tokio::test]
-async fn an_overload_sheds_calls_but_not_health_checks() {
+async fn an_overload_sheds_calls_but_not_health_checks_or_agents_reports() {
     let site = Site::new().await;
     let server = site.serve("--max-calls 1 --log-level debug").await;
     let upload = Upload::admitted(&server, drain("node-1")).await;
     assert_past(&server.plan("", drain("node-1")).await.unwrap_err(), "--max-calls");
     assert_eq!(server.http("GET /readyz", &[]).await.0, 200);
     HealthClient::new(server.connect("")).check(HealthCheckRequest::default()).await.unwrap();
+    let report = pb::ReportStepsRequest { cluster: "unknown".into(), reports: Vec::new() };
+    let status = ExecutorClient::new(server.connect("")).report_steps(report).await.unwrap_err();
+    assert_eq!(status.code(), Code::NotFound);
     assert_eq!(upload.finish().await.code(), Code::Ok);
     eventually("a free place", async || server.plan("", drain("node-1")).await.ok()).await;
 }

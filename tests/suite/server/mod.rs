@@ -1,6 +1,7 @@
 //! Tests of `rehome serve`, as its callers see it. `tests/live` runs those of `records` again, on Postgres.
 
 mod access;
+mod authority;
 mod collector;
 mod harness;
 mod lifecycle;

@@ -3,13 +3,17 @@
 use super::harness::{Site, caller, drain};
 
 #[tokio::test]
-async fn every_flag_of_the_server_is_also_a_variable() {
-    let help = Site::new().await.run("serve --help").await.stdout;
-    let entries: Vec<_> = help.split("\nExamples:").next().unwrap().split("\n      --").skip(1).collect();
-    assert!(entries.len() > 15, "{help}");
-    for entry in entries {
-        let name = entry.split_whitespace().next().unwrap().to_uppercase().replace('-', "_");
-        assert!(entry.contains(&format!("REHOME_{name}=")) || entry.contains(&format!("REHOME_{name}]")), "--{entry}");
+async fn every_flag_of_the_server_and_the_agent_is_also_a_variable() {
+    let site = Site::new().await;
+    for command in ["serve", "agent"] {
+        let help = site.run(&format!("{command} --help")).await.stdout;
+        let entries: Vec<_> = help.split("\nExamples:").next().unwrap().split("\n      --").skip(1).collect();
+        assert!(entries.len() > 10, "{help}");
+        for entry in entries {
+            let name = entry.split_whitespace().next().unwrap().to_uppercase().replace('-', "_");
+            let variable = entry.split_once("REHOME_").and_then(|(_, rest)| rest.split(['=', ']']).next());
+            assert_eq!(variable.map(|it| it.trim_start_matches("AGENT_")), Some(&*name), "--{entry}");
+        }
     }
 }
 

@@ -1,11 +1,12 @@
 //! Metrics, traces and logs.
 
+use rehome::api::pb::{self, clusters_client::ClustersClient};
 use serde_json::Value;
 use tonic::Request;
 
 use super::{
     collector::{Collector, TRACEPARENT},
-    harness::{Site, drain, framed},
+    harness::{Site, drain, eventually, framed},
 };
 
 #[tokio::test]
@@ -15,7 +16,7 @@ async fn metrics_count_calls_evictions_and_refusals_under_labels_that_no_caller_
     for node in ["node-1", "node-3", "made-up"] {
         _ = server.plan("", drain(node)).await;
     }
-    _ = server.plan("", rehome::api::pb::PlanEvictionsRequest { cluster: "made-up".into(), ..drain("a") }).await;
+    _ = server.plan("", pb::PlanEvictionsRequest { cluster: "made-up".into(), ..drain("a") }).await;
     server.call("", "rehome.v1.Planner/made-up", &[], framed(b"", false)).await;
     assert_eq!(server.http("GET /made-up", &[]).await.0, 404);
     for (series, value) in [
@@ -30,6 +31,19 @@ async fn metrics_count_calls_evictions_and_refusals_under_labels_that_no_caller_
         assert_eq!(server.metric(series).await, Some(value), "{}", server.http("GET /metrics", &[]).await.1);
     }
     assert!(!server.http("GET /metrics", &[]).await.1.contains("made-up"));
+}
+
+#[tokio::test]
+async fn a_fresh_server_shows_the_age_of_a_view_whose_agent_is_silent() {
+    let site = Site::new().await;
+    let sync = pb::SyncClusterRequest { cluster: r#"a"b\c"#.into(), agent: "one".into(), ..Default::default() };
+    let first = site.serve("").await;
+    ClustersClient::new(first.connect("")).sync_cluster(sync).await.unwrap();
+    drop(first);
+    let server = site.serve("").await;
+    let age = async || server.metric(r#"rehome_view_age_seconds{cluster="a\"b\\c"}"#).await;
+    let earlier = eventually("the view's age", age).await;
+    eventually("it to grow", async || age().await.filter(|later| *later > earlier)).await;
 }
 
 #[tokio::test]

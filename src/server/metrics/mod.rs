@@ -1,5 +1,7 @@
 //! Prometheus metrics. A label's values come from a fixed set, or are the names of clusters.
 
+mod clusters;
+
 use std::time::Duration;
 
 use axum::{Extension, extract::State, response::IntoResponse};
@@ -16,8 +18,12 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+pub use clusters::Happening;
+
 use super::{App, Caller, PageError, Role};
 use crate::api::pb;
+
+const LOADING_TIME: Duration = Duration::from_secs(1);
 
 type Labels<const N: usize> = [(&'static str, String); N];
 type Seconds = Family<Labels<1>, Histogram, fn() -> Histogram>;
@@ -31,6 +37,7 @@ pub struct Metrics {
     planning_seconds: Seconds,
     planned_evictions: Family<Labels<1>, Counter>,
     refusals: Family<Labels<1>, Counter>,
+    pub clusters: clusters::ClusterMetrics,
 }
 
 /// From half a millisecond to a minute.
@@ -55,6 +62,7 @@ impl Default for Metrics {
             planning_seconds: add(to, "planning_seconds", "Time to plan, once the objects are read", seconds()),
             planned_evictions: add(to, "planned_evictions", "Evictions in plans, approved or not", Family::default()),
             refusals: add(to, "refusals", "Reasons for which plans left a pod alone", Family::default()),
+            clusters: clusters::ClusterMetrics::new(to),
             registry,
         }
     }
@@ -99,6 +107,9 @@ pub(super) async fn page(
 ) -> Result<impl IntoResponse, PageError> {
     caller.require(Role::Reader, "*")?;
     app.metrics.ready.set(app.is_ready().into());
+    // A cluster whose agent is dead must show too. The page must not depend on the database, though.
+    _ = tokio::time::timeout(LOADING_TIME, app.load_mirrors()).await;
+    app.mirrors.loaded().iter().for_each(|live| app.metrics.clusters.look_at(live));
     let mut text = String::new();
     encode(&mut text, &app.metrics.registry).expect("a string takes any write");
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
