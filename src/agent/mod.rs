@@ -16,6 +16,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{Code, Status};
 
 pub use kubernetes::Kubernetes;
+pub use sync::GATHERING;
 
 use crate::api::Connection;
 

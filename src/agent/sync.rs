@@ -17,6 +17,8 @@ use crate::{
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
+/// How long changes are gathered for one call, so that a busy cluster costs the database few writes.
+pub const GATHERING: Duration = Duration::from_millis(20);
 /// Past this many unsent changes the watchers wait, so an absent server costs no more memory.
 const BACKLOG: usize = 8192;
 const BATCH_BYTES: usize = 2 << 20;
@@ -58,6 +60,9 @@ impl Agent {
         let (mut sequence, mut logged) = (0, String::new());
         while watchers.try_join_next().is_none() {
             let mut next = tokio::time::timeout(HEARTBEAT, backlog.recv()).await.ok().flatten();
+            if backlog.len() < BACKLOG / 16 {
+                tokio::time::sleep(GATHERING).await;
+            }
             let (mut changes, mut bytes) = (Vec::new(), 0);
             while let Some(seen) = next {
                 match seen {
