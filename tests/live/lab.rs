@@ -100,8 +100,9 @@ impl Lab {
         }
         let home = turn.as_ref().unwrap().home.clone();
         let config = Kubeconfig::read_from(home.join("kubeconfig")).unwrap();
-        let config = kube::Config::from_custom_kubeconfig(config, &KubeConfigOptions::default()).await.unwrap();
-        let client = kube::Client::try_from(kube::Config { default_retry: false, ..config }).unwrap();
+        let mut config = kube::Config::from_custom_kubeconfig(config, &KubeConfigOptions::default()).await.unwrap();
+        config.default_retry = false;
+        let client = kube::Client::try_from(config).unwrap();
         let logged_before = audit_log(&home).len();
         let lab = Self { site: Site::new().await, home, client, logged_before, _turn: turn };
         lab.fill(items, flags).await;

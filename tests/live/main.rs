@@ -1,11 +1,17 @@
 //! Tests against a real control plane and Postgres. They need the tools of `lab/README.md` on PATH, and
 //! `REHOME_TEST_POSTGRES`, the URL of a server on which they may create databases.
 
+mod answers;
+mod budgets;
+mod control;
+mod doubles;
 mod drain;
 #[path = "../suite/server/harness.rs"]
 mod harness;
 mod lab;
+mod mirror;
 mod served;
+mod shrink;
 #[path = "../suite/support/mod.rs"]
 mod support;
 mod witness;
