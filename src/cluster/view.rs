@@ -293,6 +293,11 @@ impl View {
         self.pod(&reference.namespace, &reference.name).filter(|pod| pod.metadata.uid == reference.uid)
     }
 
+    /// As [`Self::same_pod`], but a reference with no UID, made before the pod was, means any pod of its name.
+    pub fn pod_meant_by(&self, PodRef { namespace, name, uid }: &PodRef) -> Option<&Pod> {
+        self.pod(namespace, name).filter(|pod| uid.is_empty() || pod.metadata.uid == *uid)
+    }
+
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.all(Kind::Pod).filter_map(body!(Pod))
     }

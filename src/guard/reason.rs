@@ -28,6 +28,8 @@ pub enum Code {
     // Placement and gain.
     NoDestination,
     NoGain,
+    RoomHeld,
+    PreemptorUnseen,
     UnknownScheduler,
     UnknownVolume,
     UnknownResourceClaim,

@@ -7,7 +7,7 @@ use super::{
     accounts::{Accounts, Spending},
 };
 use crate::{
-    cluster::{NodeId, Pod, View},
+    cluster::{NodeId, NodeSet, Pod, View},
     guard::{Limits, Reason},
     schedule::{self, Overlay},
 };
@@ -39,6 +39,8 @@ pub struct Draft<'v> {
     pub limits: Limits,
     pub(super) measures: Vec<Measure>,
     pub(super) fleet: Fleet,
+    /// A pod, by its id, whose replacement the scheduler will be steered to these nodes.
+    pub(super) steered: Option<(usize, NodeSet)>,
     pub(super) moves: Vec<Move<'v>>,
     pub(super) moved: foldhash::HashMap<usize, usize>,
     pub(super) accounts: Accounts<'v>,
@@ -58,6 +60,7 @@ impl<'v> Draft<'v> {
             limits: request.options.limits,
             measures: Vec::new(),
             fleet: Fleet::default(),
+            steered: None,
             moves: Vec::new(),
             moved: foldhash::HashMap::default(),
             accounts: Accounts::default(),

@@ -42,7 +42,7 @@ pub fn explain(view: &View, request: &Request, namespace: &str, name: &str) -> R
         let refusal = draft.evict(pod, &Terms { thorough: true, ..Terms::new("", rules) }).err();
         reasons.extend(refusal.into_iter().flat_map(|refusal| refusal.reasons));
         draft.rollback(start);
-        _ = landing::replace(&mut draft.overlay, pod);
+        _ = landing::replace(&mut draft.overlay, pod, None);
     }
     let fit = |Verdict { node, misfits, scores }: Verdict| {
         let (node, feasible) = (view.nodes().node(node), misfits.is_empty());

@@ -32,7 +32,7 @@ pub(super) fn expected_view(view: &View, request: &Request) -> View {
     view
 }
 
-fn put(view: &mut View, pod: impl Into<Pod>) {
+pub(super) fn put(view: &mut View, pod: impl Into<Pod>) {
     view.apply(Change::Put(Object::Pod(Arc::new(pod.into()))));
 }
 
@@ -67,11 +67,23 @@ impl InFlight {
 }
 
 impl Held {
+    /// The view's own copy of the pod, while it has no node.
+    pub(super) fn waiting_in<'v>(&self, view: &'v View) -> Option<&'v Pod> {
+        view.pod_meant_by(&self.pod.reference()).filter(|pod| pod.is_active() && !pod.is_bound())
+    }
+
+    /// Stands in for a pod that came with its request, and that the cluster does not have yet.
+    pub(super) fn introduce(&self, view: &mut View) {
+        if view.pod(self.pod.namespace(), self.pod.name()).is_none() {
+            let mut stand_in = Pod::clone(&self.pod);
+            stand_in.is_expected = true;
+            put(view, stand_in);
+        }
+    }
+
     fn nominate(&self, view: &mut View) {
-        let known = view.pod(self.pod.namespace(), self.pod.name());
-        let mut pod = known.unwrap_or(&self.pod).clone();
-        pod.is_expected = known.is_none();
-        if !pod.is_bound() {
+        self.introduce(view);
+        if let Some(mut pod) = self.waiting_in(view).cloned() {
             pod.status.nominated_node_name.clone_from(&self.node);
             put(view, pod);
         }

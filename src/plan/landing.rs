@@ -2,7 +2,7 @@
 
 use super::{Budgets, Draft, Need, PlacementMode, Terms};
 use crate::{
-    cluster::{Controller, Kind, NodeId, Pod, View},
+    cluster::{Controller, Kind, NodeId, NodeSet, Pod, View},
     guard::{Code, Reason},
     schedule::{Overlay, Screening, Unknown},
 };
@@ -39,15 +39,19 @@ pub(super) fn is_kept_up(view: &View, pod: &Pod) -> bool {
 ///
 /// A ReplicaSet replaces a pod while it is still terminating. If that finds no node, the replacement waits for the
 /// old pod to go. A StatefulSet or a DaemonSet always waits.
-pub(super) fn replace<'v>(overlay: &mut Overlay<'v>, pod: &'v Pod) -> Result<NodeId, Screening<'v>> {
+pub(super) fn replace<'v>(
+    overlay: &mut Overlay<'v>,
+    pod: &'v Pod,
+    among: Option<&NodeSet>,
+) -> Result<NodeId, Screening<'v>> {
     if !matches!(pod.controller_kind(), Some(Kind::StatefulSet | Kind::DaemonSet)) {
         overlay.terminate(pod);
-        if let Ok(node) = overlay.place(pod) {
+        if let Ok(node) = overlay.place_among(pod, among) {
             return Ok(node);
         }
     }
     overlay.remove(pod);
-    overlay.place(pod)
+    overlay.place_among(pod, among)
 }
 
 pub(super) fn unknown_reason(pod: &Pod, unknown: Unknown) -> Reason {
@@ -79,6 +83,9 @@ impl<'v> Draft<'v> {
         let landing = if replaced { self.predict(pod, terms)? } else { Landing::default() };
         self.overlay.remove(pod);
         if let Some(node) = landing.destination {
+            if terms.rules.destination == Need::Required {
+                self.spares_held_room(pod, node)?;
+            }
             self.overlay.add(pod, node);
         }
         if let Some(gain) = terms.gain {
@@ -97,7 +104,8 @@ impl<'v> Draft<'v> {
         };
         let landing = Landing { replaced: true, refills: true, unverified, ..Landing::default() };
         let is_surged = terms.rules.budgets == Budgets::Surged;
-        match if is_surged { overlay.place(pod) } else { replace(overlay, pod) } {
+        let among = self.steered.as_ref().filter(|(id, _)| *id == pod.id()).map(|(_, nodes)| nodes);
+        match if is_surged { overlay.place_among(pod, among) } else { replace(overlay, pod, among) } {
             Ok(node) if !terms.rules.may_return && overlay.home(pod) == Some(node) => {
                 let screening = overlay.screen(pod);
                 let (name, obstacles) = (&pod.node_name, || overlay.obstacles(&screening));

@@ -3,12 +3,19 @@
 use std::sync::Arc;
 
 use super::{Budgets, Draft, Eviction, InFlight, NodeStep, Refusal, Request, Rules, Terms, in_flight::expected_view};
-use crate::{cluster::View, guard::Limits};
+use crate::{
+    cluster::{NodeId, View},
+    guard::Limits,
+};
 
 pub struct Recheck {
     view: View,
     request: Request,
     node_steps: Vec<NodeStep>,
+    /// Whether the scheduler asks where replacements should go. A move then keeps its planned destination if it can.
+    pub is_steered: bool,
+    /// The victims of every running preemption, less those given up. Without them, a preemptor is taken to fit.
+    pub victims: Vec<Eviction>,
 }
 
 /// What has become of a planned move.
@@ -25,22 +32,32 @@ impl Recheck {
     /// `request` is the plan's own, with the present time and ledger. The node steps count even if the view does
     /// not show them yet.
     pub fn new(view: &View, request: &Request, node_steps: &[NodeStep]) -> Self {
-        Self { view: expected_view(view, request), request: request.clone(), node_steps: node_steps.to_vec() }
+        let (view, request, node_steps) = (expected_view(view, request), request.clone(), node_steps.to_vec());
+        Self { view, request, node_steps, is_steered: false, victims: Vec::new() }
     }
 
     pub fn check(&self, eviction: &Eviction) -> Rechecked {
+        let planned = eviction.destination.as_ref().filter(|_| self.is_steered).and_then(|it| self.view.nodes().id(it));
+        match planned.map(|node| self.check_with(eviction, Some(node))) {
+            Some(Rechecked::Go(flight)) if flight.destination == eviction.destination => Rechecked::Go(flight),
+            _ => self.check_with(eviction, None),
+        }
+    }
+
+    fn check_with(&self, eviction: &Eviction, steered_to: Option<NodeId>) -> Rechecked {
         let Some(pod) = self.view.same_pod(&eviction.pod).filter(|pod| !pod.is_deleted()) else {
             return Rechecked::Gone;
         };
         let mut draft = Draft::new(&self.view, &self.request);
         // The plan as a whole kept to its limits.
         draft.limits = Limits::default();
+        draft.steered = steered_to.map(|node| (pod.id(), draft.overlay.set_of([node])));
         for step in &self.node_steps {
             if let Some(node) = self.view.nodes().id(&step.node) {
                 draft.change_node(node, step.change.clone());
             }
         }
-        if let Some(reason) = eviction.preemptor.as_ref().and_then(|placement| placement.lapse(&mut draft)) {
+        if let Some(reason) = draft.lapse(eviction, &self.victims) {
             return Rechecked::Refused(reason.into());
         }
         // Only a violation that the approver saw may go ahead.

@@ -149,7 +149,8 @@ impl<'v> Overlay<'v> {
         screening.feasible.contains(node)
     }
 
-    pub(super) fn screen_as_is(&mut self, pod: &'v Pod) -> Screening<'v> {
+    /// As [`Self::screen`], with no regard for nominated pods.
+    pub fn screen_as_is(&mut self, pod: &'v Pod) -> Screening<'v> {
         let demands = self.demands(pod);
         let mut screening =
             Screening { pod, demands: demands.clone(), rejections: Vec::new(), feasible: self.nodes.all() };
@@ -179,7 +180,7 @@ impl<'v> Overlay<'v> {
         screening
     }
 
-    pub(super) fn set_of(&self, nodes: impl IntoIterator<Item = NodeId>) -> NodeSet {
+    pub fn set_of(&self, nodes: impl IntoIterator<Item = NodeId>) -> NodeSet {
         let mut set = self.nodes.none();
         set.extend(nodes);
         set

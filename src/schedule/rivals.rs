@@ -5,7 +5,7 @@ use std::{borrow::Cow, rc::Rc};
 use foldhash::HashMap;
 
 use super::{Filter, Overlay, Screening, tally::TallyId, volumes::claim_of};
-use crate::cluster::{NodeId, Pod, Resources};
+use crate::cluster::{NodeId, NodeSet, Pod, Resources};
 
 /// Pods that one rule counts against a newcomer. They can be on other nodes.
 pub struct Crowd<'v> {
@@ -36,6 +36,18 @@ impl<'v> Screening<'v> {
 }
 
 impl<'v> Overlay<'v> {
+    /// Takes every terminating pod off its node, and returns those nodes.
+    pub fn remove_terminating(&mut self) -> NodeSet {
+        let (view, mut clearing) = (self.view, self.nodes.none());
+        for (id, node) in view.nodes().iter() {
+            if view.briefs_on(node.name()).first().is_some_and(|brief| !brief.is_lasting) {
+                view.pods_on(node.name()).filter(|pod| pod.is_deleted()).for_each(|pod| self.remove(pod));
+                clearing.insert(id);
+            }
+        }
+        clearing
+    }
+
     /// What a node has no room for: the requests of its pods, and of the nominees that `pod` must yield to.
     pub fn committed(&self, pod: &Pod, node: NodeId) -> Cow<'_, Resources> {
         let mut committed = Cow::Borrowed(self.requested(node));

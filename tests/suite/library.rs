@@ -14,13 +14,13 @@ use serde_json::json;
 
 use crate::support::{Cluster, HOST, NOW, ZONE, app, seeded, sketches};
 
-fn view(cluster: &Cluster) -> View {
+pub fn view(cluster: &Cluster) -> View {
     let mut view = View::default();
     view.load(cluster::read_value(cluster.list()).unwrap()).unwrap();
     view
 }
 
-fn drain(node: &str) -> Request {
+pub fn drain(node: &str) -> Request {
     let mut drain = Drain { partial: true, ..Drain::default() };
     drain.nodes.push(node.into());
     Request::new(NOW.parse().unwrap(), Intent::Drain(drain))

@@ -5,6 +5,7 @@ mod drain_reports;
 mod fleet;
 mod forecasts;
 mod guards;
+mod held;
 mod input;
 mod library;
 mod preempt;

@@ -3,6 +3,7 @@
 mod cover;
 mod floor;
 mod gangs;
+mod lapse;
 mod obstacles;
 mod problem;
 mod search;
@@ -12,15 +13,15 @@ mod settle;
 use itertools::Itertools;
 
 use self::session::Session;
-use super::{Draft, Placement, PlanError, find_node, find_pod};
-use crate::{
-    cluster::{Effect, NodeSet, Pod, Str, Taint, View},
-    guard::{Code, Reason},
-};
+use super::{Draft, PlanError, find_node, find_pod};
+use crate::cluster::{Effect, NodeSet, Pod, Str, Taint, View};
 
 /// How much work one pod's search may take, unless the request says otherwise.
 pub const DEFAULT_STEPS: u32 = 200_000;
 const MOST_STEPS: u32 = 100_000_000;
+const CAUSES: [&str; 2] = ["Preempt", "Relocate"];
+/// For a pod that goes with all of its gang.
+const GANG_CAUSES: [&str; 2] = ["PreemptGang", "RelocateGang"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Preempt {
@@ -68,30 +69,5 @@ impl Preempt {
             offered.insert(find_node(view, name)?);
         }
         Ok(offered)
-    }
-}
-
-impl Placement {
-    /// Why a victim is spared at its claim: the pod that it was to make room for has no more use for that room.
-    pub(super) fn lapse(&self, draft: &mut Draft<'_>) -> Option<Reason> {
-        let (view, Self { pod: name, node }) = (draft.view, self);
-        let why = match (view.same_pod(name).filter(|pod| pod.is_active() && !pod.is_expected), view.nodes().id(node)) {
-            (None, _) => "has been deleted".into(),
-            (Some(pod), _) if pod.is_bound() => format!("has been scheduled to {}", pod.node_name),
-            (_, None) => format!("was to go to {node}, which is gone"),
-            (Some(pod), Some(id)) => {
-                let failed = draft.overlay.screen(pod).failures(id).find(|filter| !filter.is_curable())?;
-                // The plan's own taint is lifted when it ends.
-                let is_own = |taint: &Taint| taint.key == making_room().key || taint.effect == Effect::PreferNoSchedule;
-                let mut taints = view.nodes().node(id).spec.taints.iter();
-                if Code::from(failed) == Code::NodeTainted
-                    && taints.all(|taint| is_own(taint) || taint.is_tolerated_by(&pod.spec.tolerations))
-                {
-                    return None;
-                }
-                format!("no longer passes {} on {node}", failed.plugin())
-            }
-        };
-        Some(Reason::new(Code::NoGain, format_args!("Pod {name}"), format!("{name}, which needed its room, {why}")))
     }
 }

@@ -5,12 +5,12 @@ use std::{borrow::Cow, cmp::Reverse};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
-use super::{Preempt, gangs::Gangs, making_room, search::Search};
+use super::{CAUSES, GANG_CAUSES, Preempt, gangs::Gangs, making_room, search::Search};
 use crate::{
     cluster::{Brief, Cohort, NodeId, NodeSet, Pod},
     guard::{Code, Gang, Reason, Situation, preemption_opt_out},
     plan::{
-        Budgets, Draft, Need, NodeChange, Placement, PlacementMode, Refusal, Rules, Terms, is_replaced,
+        Budgets, Draft, Need, NodeChange, Placement, PlacementMode, Refusal, Rules, Terms, held::waiting, is_replaced,
         landing::unknown_reason,
     },
     schedule::Unknown,
@@ -49,17 +49,10 @@ pub struct Session<'d, 'v> {
 
 impl<'d, 'v> Session<'d, 'v> {
     pub fn new(draft: &'d mut Draft<'v>, intent: &'v Preempt, offered: NodeSet) -> Self {
-        let (view, mut clearing, mut briefs) = (draft.view, draft.view.nodes().none(), Vec::new());
-        for (id, node) in view.nodes().iter() {
-            let all = view.briefs_on(node.name());
-            let terminating = all.iter().take_while(|brief| !brief.is_lasting).count();
-            // Room that is being given up costs no victim.
-            if terminating > 0 {
-                view.pods_on(node.name()).filter(|pod| pod.is_deleted()).for_each(|pod| draft.overlay.remove(pod));
-                clearing.insert(id);
-            }
-            briefs.push(Cow::Borrowed(&all[terminating..]));
-        }
+        // Room that is being given up costs no victim.
+        let (view, clearing) = (draft.view, draft.overlay.remove_terminating());
+        let lasting = |all: &'v [Brief]| Cow::Borrowed(&all[all.iter().take_while(|it| !it.is_lasting).count()..]);
+        let briefs = view.nodes().iter().map(|(_, node)| lasting(view.briefs_on(node.name()))).collect();
         let (destinations, served, gangs, refused) = Default::default();
         Self { draft, intent, open: offered.clone(), offered, briefs, destinations, clearing, served, gangs, refused }
     }
@@ -100,15 +93,9 @@ impl<'d, 'v> Session<'d, 'v> {
 
     /// The scheduler lets a pod of higher priority take a nominee's room. Another plan does not.
     fn keep_held_room(&mut self, groups: &[Vec<&'v Pod>]) {
-        let (view, own) = (self.draft.view, groups.iter().flatten().map(|pod| pod.id()).collect::<HashSet<_>>());
-        for held in &self.draft.request.held {
-            let waits = |pod: &&Pod| !pod.is_bound() && pod.is_active() && !own.contains(&pod.id());
-            if let Some((pod, node)) =
-                view.same_pod(&held.pod.reference()).filter(waits).zip(view.nodes().id(&held.node))
-            {
-                self.draft.overlay.add(pod, node);
-            }
-        }
+        let own: HashSet<_> = groups.iter().flatten().map(|pod| pod.id()).collect();
+        let held = waiting(&self.draft.overlay, &self.draft.request.held).filter(|(pod, _)| !own.contains(&pod.id()));
+        held.collect_vec().into_iter().for_each(|(pod, node)| self.draft.overlay.add(pod, node));
     }
 
     fn serve_group(&mut self, group: &[&'v Pod]) -> bool {
@@ -311,7 +298,7 @@ impl<'d, 'v> Session<'d, 'v> {
     pub fn evict(&mut self, pod: &Pod, node: NodeId, victim: Victim<'v>, destination: Need) -> Result<(), Refusal> {
         let (node, rules) =
             (self.draft.view.nodes().name(node), Rules { destination, ..self.rules(victim.is_of_whole_gang) });
-        let cause = if self.intent.relocate { "Relocate" } else { "Preempt" };
+        let cause = if victim.is_of_whole_gang { GANG_CAUSES } else { CAUSES }[usize::from(self.intent.relocate)];
         let opening = if victim.is_of_whole_gang { "goes with its whole gang, to make" } else { "makes" };
         let detail = format!("{opening} room for {pod} on {node}");
         let index = self.draft.evict(victim.pod, &Terms { detail: &detail, ..Terms::new(cause, rules) })?;
