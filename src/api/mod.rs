@@ -1,5 +1,6 @@
 //! The gRPC API: its generated types, their conversion to and from the core, and the client's connection.
 
+mod admit;
 mod check;
 mod client;
 mod explain;

@@ -38,6 +38,8 @@ pub struct Ledger {
     pub(super) rooms: BTreeMap<String, Arc<Room>>,
     /// By node.
     pub(super) shutdowns: Arc<BTreeMap<Str, NodeShutdown>>,
+    /// Until then, the scheduler is taken to ask where replacements should go.
+    pub(super) steered_until: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -94,12 +96,13 @@ pub(super) enum Entry {
     Rest(String, Option<Arc<Rest>>),
     Room(String, Option<Arc<Room>>),
     Shutdown(Str, Option<NodeShutdown>),
+    Steered(Timestamp),
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        let (runs, moves, spent, rests, rooms, shutdowns) = Default::default();
-        Self { budgets: Arc::new(budgets::at_first()), runs, moves, spent, rests, rooms, shutdowns }
+        let (runs, moves, spent, rests, rooms, shutdowns, steered_until) = Default::default();
+        Self { budgets: Arc::new(budgets::at_first()), runs, moves, spent, rests, rooms, shutdowns, steered_until }
     }
 }
 
@@ -131,6 +134,7 @@ impl Ledger {
             Entry::Rest(workload, rest) => set(Arc::make_mut(&mut self.rests), workload, rest),
             Entry::Room(id, room) => set(&mut self.rooms, id, room),
             Entry::Shutdown(node, shutdown) => set(Arc::make_mut(&mut self.shutdowns), node, shutdown),
+            Entry::Steered(until) => self.steered_until = until,
             Entry::Spent(latest) => {
                 let (spent, oldest) = (Arc::make_mut(&mut self.spent), latest.time - self.budgets.memory());
                 spent.drain(..spent.partition_point(|each| each.time < oldest));
@@ -168,11 +172,6 @@ impl Ledger {
         rooms.flat_map(|(id, room)| room.held.iter().map(|held| (id.as_str(), held)))
     }
 
-    /// Where the replacements that have no node yet were predicted to land, each with the pod that left.
-    pub fn expected(&self) -> impl Iterator<Item = &InFlight> {
-        self.moves.values().filter(|open| open.successor.is_none()).map(|open| &open.flight)
-    }
-
     pub(super) fn in_flight(&self) -> Vec<InFlight> {
         self.moves.values().map(|open| open.as_seen()).collect()
     }
@@ -197,7 +196,7 @@ impl Ledger {
     }
 
     /// The nodes that take no pod because of an approved plan.
-    pub fn closed_nodes(&self) -> BTreeMap<String, pb::AdmitResponse> {
+    pub(super) fn closed_nodes(&self) -> BTreeMap<String, pb::AdmitResponse> {
         let refusal = |reason: &str, message: &str, plan: &str| pb::AdmitResponse {
             admitted: false,
             reason: reason.into(),

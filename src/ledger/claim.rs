@@ -206,7 +206,9 @@ impl Turn {
             let Some(request) = self.request_of(run) else { return Ok(None) };
             let request = request.map_err(|error| format!("its request can no longer be read: {error}"))?;
             // The view shows the plan's marks, or the step would not be due.
-            round.rechecks.insert(run.id.clone(), Recheck::new(&self.view, &request, &[]));
+            let mut recheck = Recheck::new(&self.view, &request, &[]);
+            (recheck.is_steered, recheck.victims) = (self.now < self.ledger.steered_until, self.ledger.victims());
+            round.rechecks.insert(run.id.clone(), recheck);
         }
         Ok(Some(round.rechecks[&run.id].check(eviction)))
     }
@@ -223,6 +225,8 @@ impl Turn {
             reason.waiting_helps
                 || (reason.code == Code::NoDestination && (is_essential || !self.ledger.moves.is_empty()))
         };
+        let preemptor = self.run(at.0).order.steps[at.1].eviction().and_then(|it| it.preemptor.as_ref());
+        let is_spared = preemptor.is_some_and(|preemptor| preemptor.has_no_more_need(&refusal));
         let waits = !is_pointless && refusal.reasons.iter().all(is_passing) && !self.is_out_of_patience(at);
         let (message, now) = (refusal.reasons.iter().map(|reason| &reason.message).join("; "), self.now);
         self.change_status(at, |status| {
@@ -230,7 +234,6 @@ impl Turn {
             (status.message, status.reasons) = (message.clone(), refusal.reasons);
         });
         if !waits && self.last_call(at).is_none() {
-            let is_spared = is_pointless && !self.run(at.0).order.held.is_empty();
             self.give_up(at, if is_essential && !is_spared { Stage::Failed } else { Stage::Dropped }, message);
         }
     }

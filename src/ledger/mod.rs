@@ -16,6 +16,7 @@ mod progress;
 mod report;
 mod rolling;
 mod run;
+mod scheduling;
 mod settle;
 mod surge;
 mod turn;

@@ -72,7 +72,9 @@ impl Turn {
     pub(super) fn open_move(&mut self, flight: InFlight, step: Option<(At, &Eviction)>) {
         let (pod, workload) = (flight.pod.clone(), self.view.workload_of(&flight.pod));
         let has_successor = step.map_or_else(|| is_replaced(&self.view, &pod), |(_, eviction)| eviction.replaced);
-        let awaits = has_successor && pod.is_healthy() && pod.controller_kind() != Some(Kind::Job);
+        // A victim's replacement with nowhere to go would hold its slot until the time limit.
+        let is_stranded = step.is_some_and(|(_, it)| it.preemptor.is_some()) && flight.destination.is_none();
+        let awaits = has_successor && !is_stranded && pod.is_healthy() && pod.controller_kind() != Some(Kind::Job);
         let whole = workload.as_ref().filter(|_| awaits).map(|workload| {
             // While earlier moves are open, the count is short of what it was before any of them.
             let earlier = self.ledger.moves.values().filter(|open| open.workload.as_ref() == Some(workload));

@@ -223,8 +223,8 @@ impl Turn {
         self.audit(pb::AuditEvent { cause, ..self.plan_event(id, AuditKind::PlanEnded) });
         self.change_shutdown(id, |shutdown| _ = shutdown.end.get_or_insert(now));
         if let Some(room) = self.ledger.rooms.get(id) {
-            let room = Room { held: room.held.clone(), until: now + ROOM_AFTER_END };
-            self.enter(Entry::Room(id.into(), (ending == PlanState::Succeeded).then(|| Arc::new(room))));
+            let room = Room { held: run.rooms_made(&room.held), until: now + ROOM_AFTER_END };
+            self.enter(Entry::Room(id.into(), (!room.held.is_empty()).then(|| Arc::new(room))));
         }
         self.retire_run(id);
         false

@@ -19,7 +19,9 @@ pub fn held_against(view: &View, request: &Request, pod: &Pod) -> BTreeMap<Str, 
     let mut view = view.clone();
     request.in_flight.iter().for_each(|flight| flight.terminate(&mut view, request.now));
     request.held.iter().for_each(|held| held.introduce(&mut view));
-    put(&mut view, pod.clone());
+    let mut pending = pod.clone();
+    pending.node_name.clear();
+    put(&mut view, pending);
     let Some(pod) = view.pod(pod.namespace(), pod.name()) else { return BTreeMap::new() };
     let mut overlay = Overlay::new(&view, &request.options.profiles);
     overlay.remove_terminating();

@@ -12,14 +12,15 @@ impl App {
     /// An agent's silence does not stop the answer: a node that is shutting down may have taken the agent with it.
     pub(super) async fn admission(&self, request: Request<pb::AdmitRequest>) -> Result<pb::AdmitResponse, Status> {
         caller_on(&request, Role::Reader, &request.get_ref().cluster)?;
-        let request = request.into_inner();
+        let mut request = request.into_inner();
         if request.node.is_empty() {
             return Err(Invalid::field("node", "is required").into());
         }
         let live = self.latest(&request.cluster).await?;
         work(move |_| {
             find_node(&live.state.view, &request.node)?;
-            let refusal = live.state.ledger.closed_nodes().remove(&request.node);
+            let pod = request.take_pod(live.state.world(live.now(), ""))?;
+            let refusal = live.state.refusals(pod.as_ref(), live.now()).remove(&request.node);
             Ok(refusal.unwrap_or(pb::AdmitResponse { admitted: true, ..Default::default() }))
         })
         .await

@@ -6,6 +6,7 @@ mod audit;
 mod caller;
 mod clusters;
 mod executor;
+mod extender;
 mod gate;
 mod health;
 mod history;
@@ -18,6 +19,7 @@ mod replay;
 mod routes;
 mod serve;
 mod settings;
+mod steering;
 mod telemetry;
 mod tls;
 mod workers;
@@ -47,6 +49,7 @@ pub struct App {
     health: Arc<health::Health>,
     metrics: Arc<metrics::Metrics>,
     mirrors: mirrors::Mirrors,
+    hints: steering::Hints,
 }
 
 impl App {
@@ -57,6 +60,7 @@ impl App {
             health: Arc::default(),
             metrics: Arc::default(),
             mirrors: Default::default(),
+            hints: Default::default(),
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use axum::{
     extract::{DefaultBodyLimit, State},
-    routing::{MethodRouter, get},
+    routing::{MethodRouter, get, post},
 };
 use http::StatusCode;
 use tonic::{codec::CompressionEncoding, service::Routes};
 use tonic_health::{pb::health_server::HealthServer, server::HealthService};
 
-use super::{App, metrics};
+use super::{App, extender, metrics};
 use crate::api::{DESCRIPTORS, pb};
 
 /// The largest request of the health and reflection services, which hold a name.
@@ -16,7 +16,13 @@ const NAME_BYTES: usize = 4096;
 
 /// What is served over plain HTTP. Like an RPC's, a page's handler checks the caller's role.
 pub fn pages() -> Vec<(&'static str, MethodRouter<App>)> {
-    vec![("/healthz", get(async || "ok\n")), ("/readyz", get(readiness)), ("/metrics", get(metrics::page))]
+    vec![
+        ("/healthz", get(async || "ok\n")),
+        ("/readyz", get(readiness)),
+        ("/metrics", get(metrics::page)),
+        ("/extender/{cluster}/filter", post(extender::filter)),
+        ("/extender/{cluster}/prioritize", post(extender::prioritize)),
+    ]
 }
 
 async fn readiness(State(app): State<App>) -> (StatusCode, &'static str) {

@@ -104,7 +104,8 @@ fn a_victim_is_spared_once_it_would_go_for_nothing() {
         (full().patch("Node", "n1", json!({"spec": {"unschedulable": true}})), true, "would fail NodeUnschedulable"),
     ] {
         let (code, message) = sparing(&full(), &now, is_held).expect(words);
-        assert!(code == Code::NoGain && message.contains(words), "{message}");
+        assert!(message.contains(words), "{message}");
+        assert_eq!(code == Code::NoGain, words.starts_with("has been"), "a room that cannot be made fails the plan");
     }
 }
 

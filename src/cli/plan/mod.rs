@@ -15,7 +15,7 @@ use super::{
     output::Output,
     source::{Recording, SchedulerFlags, Source},
 };
-use crate::api::pb;
+use crate::api::{Invalid, pb};
 
 #[derive(clap::Subcommand)]
 pub enum Plan {
@@ -30,8 +30,10 @@ pub enum Plan {
     /// Make room for pending pods
     Preempt(Planning<preempt::Preempt>),
     /// Forecast whom NoExecute taints will evict, and when
+    #[command(mut_arg("execute", |flag| flag.hide(true)))]
     Taints(Planning<taints::Taints>),
     /// Forecast whom a kubelet evicts when its node runs short
+    #[command(mut_arg("execute", |flag| flag.hide(true)))]
     Pressure(Planning<pressure::Pressure>),
 }
 
@@ -51,6 +53,8 @@ impl Plan {
 
 /// The flags of one intent.
 pub trait IntentFlags: clap::Args {
+    const IS_FORECAST: bool = false;
+
     /// Gives a namespace to each pod or workload that is named without one.
     fn qualify_names(&mut self, _: &Source) -> Result<(), Failure> {
         Ok(())
@@ -136,6 +140,11 @@ impl<I: IntentFlags> Planning<I> {
         self.intent.qualify_names(&self.source)?;
         self.intent.fill(&mut request)?;
         if self.execution.is_asked() {
+            if I::IS_FORECAST {
+                return Err(
+                    Invalid::field("--execute", "a forecast of what Kubernetes does cannot be carried out").into()
+                );
+            }
             return self.execution.plan(&self.source, self.output, request);
         }
         let answer = self.source.ask(

@@ -4,9 +4,16 @@ use super::{GANG_CAUSES, making_room};
 use crate::{
     cluster::{Effect, NodeId, Pod, Taint},
     guard::{Code, Reason},
-    plan::{Draft, Eviction, Placement, held::waiting},
+    plan::{Draft, Eviction, Placement, Refusal, held::waiting},
     schedule::Filter,
 };
+
+impl Placement {
+    /// Whether a victim was refused because this pod has been scheduled or deleted, which is no failure of the plan.
+    pub fn has_no_more_need(&self, refusal: &Refusal) -> bool {
+        refusal.reasons.iter().any(|reason| reason.code == Code::NoGain && reason.object == format!("Pod {}", self.pod))
+    }
+}
 
 impl<'v> Draft<'v> {
     /// Why a victim is spared at its claim. `victims` are all that running plans have taken or still mean to.
@@ -23,19 +30,21 @@ impl<'v> Draft<'v> {
         let reason = |code, why: &str| {
             Reason::new(code, format_args!("Pod {name}"), format!("{name}, which needs its room, {why}"))
         };
-        let why = match (view.pod_meant_by(name).filter(|pod| pod.is_active()), view.nodes().id(node)) {
-            (None, _) => "has been deleted".into(),
+        Some(match (view.pod_meant_by(name).filter(|pod| pod.is_active()), view.nodes().id(node)) {
+            (None, _) => reason(Code::NoGain, "has been deleted"),
             // A pod with a UID has been created, so it is either on its way into the view or gone.
             (Some(pod), _) if pod.is_expected && !name.uid.is_empty() => {
-                return Some(reason(Code::PreemptorUnseen, "is not in the cluster").passing(true));
+                reason(Code::PreemptorUnseen, "is not in the cluster").passing(true)
             }
-            (Some(pod), _) if pod.is_bound() => format!("has been scheduled to {}", pod.node_name),
-            (_, None) => format!("was to go to {node}, which is gone"),
+            (Some(pod), _) if pod.is_bound() => {
+                reason(Code::NoGain, &format!("has been scheduled to {}", pod.node_name))
+            }
+            (_, None) => reason(Code::NodeBlocked, &format!("was to go to {node}, which is gone")),
             (Some(pod), Some(id)) => {
-                format!("would fail {} on {node} all the same", self.failure(pod, id, victims)?.plugin())
+                let failed = self.failure(pod, id, victims)?;
+                reason(failed.into(), &format!("would fail {} on {node} all the same", failed.plugin()))
             }
-        };
-        Some(reason(Code::NoGain, &why))
+        })
     }
 
     /// A filter that the pod would fail once the victims have gone and the other held pods have their nodes.

@@ -49,6 +49,7 @@ enum Scope {
     /// It needs no credentials.
     Open,
     Every,
+    Named,
 }
 
 /// Each route, a request for it about the cluster `prod` or its plan `ID`, and who may make that request.
@@ -56,6 +57,8 @@ const PAGES: &[(&str, &str, &[&str], Scope)] = &[
     ("/healthz", "GET /healthz", &[], Scope::Open),
     ("/readyz", "GET /readyz", &[], Scope::Open),
     ("/metrics", "GET /metrics", READERS, Scope::Every),
+    ("/extender/{cluster}/filter", "POST /extender/prod/filter", PLANNERS, Scope::Named),
+    ("/extender/{cluster}/prioritize", "POST /extender/prod/prioritize", PLANNERS, Scope::Named),
 ];
 
 /// Each role on `prod`, on another cluster and on all, as the caller's name, its role and its cluster.
@@ -158,6 +161,7 @@ async fn every_page_admits_its_roles_on_their_clusters_and_nobody_else() {
             let reaches = match scope {
                 Scope::Open => true,
                 Scope::Every => cluster == "*",
+                Scope::Named => cluster != "dev",
             };
             assert_eq!(is_admitted, roles.contains(&role) && reaches, "{name} asks {line}: {answer}");
         }
