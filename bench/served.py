@@ -34,7 +34,8 @@ class Served:
     address: str
 
     def command(self, *words: str) -> list[str]:
-        return [str(self.binary), *words, "--server", self.address, "--cluster", CLUSTER, "-o", "json"]
+        cluster = ["--cluster", CLUSTER] if words[0] in ("plan", "shutdown") else []
+        return [str(self.binary), *words, *cluster, "--server", self.address, "-o", "json"]
 
     def attempt(self, *words: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(self.command(*words), capture_output=True, text=True, check=False)

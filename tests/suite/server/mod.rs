@@ -3,6 +3,7 @@
 mod access;
 mod authority;
 mod collector;
+mod extender;
 mod harness;
 mod lifecycle;
 mod limits;
