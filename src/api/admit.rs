@@ -1,26 +1,34 @@
 //! `Admit`: the pod that a request asks about, and the held room that it would take.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{Input, World, intent::pod_name, pb};
 use crate::{
-    cluster::{Pod, Str},
+    cluster::{Pod, Str, View},
     guard::Reason,
     plan::{self, Drain, Intent, Options, PlanError},
 };
 
+fn find<'v>(view: &'v View, name: Option<(&str, &str)>) -> Result<Option<&'v Pod>, PlanError> {
+    name.map(|(namespace, name)| plan::find_pod(view, namespace, name)).transpose()
+}
+
 impl pb::AdmitRequest {
-    /// Lays the request's objects over the world, and finds its pod there.
-    pub fn take_pod(&mut self, mut world: World) -> Result<Option<Pod>, PlanError> {
-        let Self { cluster, objects, manifest, pod, .. } = self;
-        let mut input = Input { cluster, objects, manifest, now: &mut None };
-        let objects = input.take_objects()?;
-        input.lay_over(&mut world, objects)?;
-        if pod.is_empty() {
-            return Ok(None);
+    pub fn has_objects(&self) -> bool {
+        !self.objects.is_empty() || !self.manifest.is_empty()
+    }
+
+    /// Finds the request's pod among its objects, or else in the cluster.
+    pub fn take_pod<'v>(&mut self, view: &'v View) -> Result<Option<Cow<'v, Pod>>, PlanError> {
+        let name = (!self.pod.is_empty()).then(|| pod_name("pod", &self.pod)).transpose()?;
+        if !self.has_objects() {
+            return Ok(find(view, name)?.map(Cow::Borrowed));
         }
-        let (namespace, name) = pod_name("pod", pod)?;
-        plan::find_pod(&world.view, namespace, name).cloned().map(Some)
+        let (cluster, objects, manifest) = (&mut self.cluster, &mut self.objects, &mut self.manifest);
+        let mut input = Input { cluster, objects, manifest, now: &mut None };
+        let (objects, mut world) = (input.take_objects()?, World { view: view.clone(), ..World::default() });
+        input.lay_over(&mut world, objects)?;
+        Ok(find(&world.view, name)?.cloned().map(Cow::Owned))
     }
 }
 

@@ -39,6 +39,7 @@ impl pb::Reason {
             Code::PriorityNotLower => {
                 "Raise the pending pod's priority, or pass --relocate to move pods of any priority."
             }
+            Code::RoomHeld => "Wait for the pod that the room is held for, or cancel the plan that made it.",
             Code::Protected => "Change the policy's DefaultEvictor settings.",
             _ if self.waiting_helps => "Wait, then plan again.",
             _ => "Remove the cause that is named, then plan again.",

@@ -90,7 +90,7 @@ pub(super) async fn filter(
     body: Bytes,
 ) -> Result<Json<Filtered>, PageError> {
     let Offer { pod, mut names, mut objects } = receive(&caller, &cluster, body).await?;
-    let live = app.mirror(&cluster).await?.live();
+    let live = app.recent(&cluster).await?;
     let (mut refusals, pod) = work(move |_| Ok((live.state.refusals(Some(&pod), live.now()), pod))).await?;
     if let Some(objects) = &mut objects {
         let mut is_open = names.iter().map(|name| !refusals.contains_key(name.as_str()));

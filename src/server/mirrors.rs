@@ -23,6 +23,7 @@ use crate::{
 const BUSY_POLL: Duration = Duration::from_millis(50);
 const IDLE_POLL: Duration = Duration::from_millis(250);
 const LONGEST_TURN: Duration = Duration::from_secs(60);
+const RECENT: Duration = Duration::from_secs(1);
 /// A checkpoint is due once the log has grown by about what one would take.
 const CHECKPOINT_BYTES_PER_POD: i64 = 400;
 const LEAST_CHECKPOINT_BYTES: i64 = 1 << 20;
@@ -132,6 +133,12 @@ impl App {
     /// A cluster with all that any replica has written so far.
     pub async fn latest(&self, cluster: &str) -> Result<Arc<Live>, Status> {
         self.refresh(&*self.mirror(cluster).await?).await
+    }
+
+    /// A cluster with all that this replica has written, and all that others had a moment ago. It is seldom a query.
+    pub async fn recent(&self, cluster: &str) -> Result<Arc<Live>, Status> {
+        let live = self.mirror(cluster).await?.live();
+        if live.read_at.elapsed() < RECENT { Ok(live) } else { self.latest(cluster).await }
     }
 
     fn start_mirror(&self, cluster: &str) -> Arc<Mirror> {

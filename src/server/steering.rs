@@ -56,7 +56,7 @@ impl Hints {
 impl App {
     /// The one of the offered nodes that a plan wants the pod on.
     pub(super) async fn steer(&self, cluster: &str, pod: &Pod, offered: &HashSet<&Str>) -> Result<Option<Str>, Status> {
-        let mut live = self.mirror(cluster).await?.live();
+        let mut live = self.recent(cluster).await?;
         // Another replica may have handed out the eviction a moment ago.
         if live.state.may_replace(pod) {
             live = self.latest(cluster).await?;
