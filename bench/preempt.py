@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "lab"))
 import gencluster
 import tracecluster
 from kubelab import Lab, Object, wait_until
-from served import Served, served, series, total
+from served import Served, series, served, total
 
 DECISIONS = 30
 PODS = "/api/v1/namespaces/team-000/pods"
