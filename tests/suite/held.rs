@@ -32,7 +32,8 @@ fn without(mut cluster: Cluster, pod: &str) -> Cluster {
 /// The nodes that are closed to `other`'s first pod while n1 is held for `new-0`.
 fn closed_to(cluster: &Cluster, other: App) -> Vec<String> {
     let (view, others) = (view(cluster), view(&other.pending(1).into()));
-    let closed = held_against(&view, &holding(&view, "n1", drain("n1")), others.pods().next().unwrap());
+    let closed =
+        held_against(&view, &holding(&view, "n1", drain("n1")), others.pods().min_by_key(|pod| pod.name()).unwrap());
     closed.into_keys().map(String::from).collect()
 }
 

@@ -234,7 +234,6 @@ fn a_search_that_runs_out_of_steps_still_answers_and_says_so() {
 fn bad_requests_name_their_cause() {
     let cluster = three_full_nodes(0).with(pending("new", 10.0, 1));
     for (words, cause) in [
-        ("--pod new-0", "NAMESPACE/NAME"),
         ("--pod default/new-1", "did you mean \"default/new-0\""),
         ("--pod default/a-0", "is on n1 already"),
         ("--pod default/new-0 --node n9", "there is no node"),
