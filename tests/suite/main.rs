@@ -4,6 +4,7 @@ mod drain_promises;
 mod drain_reports;
 mod fleet;
 mod forecasts;
+mod fuzz;
 mod guards;
 mod held;
 mod input;

@@ -17,12 +17,15 @@ use crate::support::{NOW, Plan, Snapshot, entries, pod_name, text};
 
 type Pods = BTreeSet<String>;
 
+pub fn read_cases(family: &str) -> impl Iterator<Item = Value> {
+    let file = File::open(format!("{}/tests/cases/{family}.jsonl.gz", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    BufReader::new(GzDecoder::new(file)).lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap())
+}
+
 /// Judges every case of a family, and names all that fail.
 fn each_case(family: &str, judge: fn(&Case)) {
-    let file = File::open(format!("{}/tests/cases/{family}.jsonl.gz", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let (mut total, mut failed) = (0, Vec::new());
-    for line in BufReader::new(GzDecoder::new(file)).lines() {
-        let case = Case(serde_json::from_str(&line.unwrap()).unwrap());
+    for case in read_cases(family).map(Case) {
         total += 1;
         if catch_unwind(|| judge(&case)).is_err() {
             eprintln!("in {}: {}", case.text("name"), case.text("about"));
