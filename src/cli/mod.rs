@@ -12,6 +12,7 @@ mod explain;
 mod failure;
 mod files;
 mod habits;
+mod health;
 mod history;
 mod kubeconfig;
 mod loading;
@@ -75,6 +76,8 @@ enum Command {
     History(history::History),
     /// Run the gRPC server
     Serve(serve::Serve),
+    /// Exit with status 0 if a server is ready, as a container's health check needs
+    Health(health::Health),
     /// Mirror a cluster to a server, and carry out its approved plans
     Agent(agent::Agent),
     /// Print a script that completes this command in a shell
@@ -99,6 +102,7 @@ pub fn main() -> ExitCode {
         Command::Budgets(command) => block_on(command.run()),
         Command::Clusters(command) => block_on(command.run()),
         Command::Agent(command) => block_on(command.run()),
+        Command::Health(command) => block_on(command.run()),
         Command::Serve(command) => block_on(command.run()),
     };
     ExitCode::from(outcome.unwrap_or_else(Failure::report) as u8)

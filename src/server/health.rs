@@ -54,13 +54,17 @@ impl App {
         *self.health.has_database.borrow() && !self.stopping.is_cancelled()
     }
 
-    async fn probe(&self) {
+    /// Fails only for what waiting cannot cure.
+    async fn probe(&self) -> Result<(), StoreError> {
         let health = &self.health;
         let writes = health.is_doubted.swap(false, Ordering::Relaxed) || !*health.has_database.borrow();
         let silent = || Err(StoreError::Unavailable(format!("no answer within {PROBE_TIME:?}")));
         let outcome = timeout(PROBE_TIME, self.store.probe(writes)).await.unwrap_or_else(|_| silent());
+        if matches!(outcome, Err(StoreError::Newer(_))) {
+            return outcome;
+        }
         if *health.has_database.borrow() == outcome.is_ok() {
-            return;
+            return Ok(());
         }
         health.has_database.send_replace(outcome.is_ok());
         let status = if outcome.is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
@@ -69,20 +73,23 @@ impl App {
             Ok(()) => tracing::info!("ready again: the database is back"),
             Err(error) => tracing::error!("not ready: {error}"),
         }
+        Ok(())
     }
 
-    /// Probes the database until the server stops.
-    pub(super) async fn keep_probing(self) {
+    /// Probes the database until the server stops. Stops the server if a newer release has changed the schema.
+    pub(super) async fn keep_probing(self) -> Result<(), StoreError> {
         let probing = async {
             loop {
-                self.probe().await;
+                self.probe().await?;
                 sleep(INTERVAL).await;
             }
         };
-        self.stopping.run_until_cancelled(probing).await;
+        let outcome = self.stopping.run_until_cancelled(probing).await.unwrap_or(Ok(()));
+        self.stopping.cancel();
         let mut reporter = self.health.reporter.clone();
         reporter.set_service_status("", ServingStatus::NotServing).await;
         // This ends the streams that watch it, which would hold up the stop.
         reporter.clear_service_status("").await;
+        outcome
     }
 }

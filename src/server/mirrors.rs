@@ -41,6 +41,12 @@ impl Live {
         self.row.now + self.read_at.elapsed()
     }
 
+    /// The state from which to follow the log to `row`. A database that has gone back in time, by a restore or a
+    /// failover, numbers other revisions the same, and the first sign of that is the agent's new epoch.
+    fn start_for(&self, row: &ClusterRow) -> State {
+        if self.row.epoch == row.epoch { self.state.clone() } else { State::default() }
+    }
+
     pub fn require_current(&self) -> Result<(), Status> {
         let refuse = |trouble| Err(Status::unavailable(format!("cluster {} is not current: {trouble}", self.row.name)));
         self.row.trouble(self.now()).map_or(Ok(()), refuse)
@@ -176,11 +182,11 @@ impl App {
 
     async fn catch_up(&self, mirror: &Mirror) -> Result<Arc<Live>, Status> {
         let row = self.store.cluster(&mirror.name).await?.ok_or_else(|| unknown(&mirror.name))?;
-        let (old, read_at) = (mirror.live(), Instant::now());
-        if row.revision == old.state.revision {
-            return Ok(mirror.publish(old.state.clone(), row, read_at));
+        let (old, read_at) = (mirror.live().start_for(&row), Instant::now());
+        if row.revision == old.revision {
+            return Ok(mirror.publish(old, row, read_at));
         }
-        let state = self.state_at(&mirror.name, old.state.clone(), row.revision).await?;
+        let state = self.state_at(&mirror.name, old, row.revision).await?;
         Ok(mirror.publish(state, row, read_at))
     }
 
@@ -216,14 +222,14 @@ impl App {
         let mut transaction = self.store.begin().await?;
         let row =
             self.store.lock_cluster(&mut transaction, &mirror.name).await?.ok_or_else(|| unknown(&mirror.name))?;
-        let (old, read_at, locked) = (mirror.live(), Instant::now(), row.clone());
-        let stretch = store::stretch(&mut transaction, &mirror.name, old.state.revision, row.revision).await?;
+        let (old, read_at, locked) = (mirror.live().start_for(&row), Instant::now(), row.clone());
+        let stretch = store::stretch(&mut transaction, &mirror.name, old.revision, row.revision).await?;
         let ended = match &plan_id {
             Some(id) => store::ended_run(&mut transaction, id).await?,
             None => None,
         };
         let (answer, happenings, state, packed, mut row) = work(move |_| {
-            let state = stretch.apply(&old.state)?;
+            let state = stretch.apply(&old)?;
             let run = plan_id.and_then(|id| state.ledger.run(&id).map(|run| Run::clone(run))).or(ended);
             let mut writing = Writing { turn: Turn::new(&state, row.now), row, run };
             let answer = job(&mut writing)?;

@@ -16,6 +16,7 @@ mod pages;
 mod planner;
 mod reload;
 mod replay;
+mod retention;
 mod routes;
 mod serve;
 mod settings;

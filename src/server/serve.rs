@@ -66,7 +66,8 @@ pub async fn serve(app: App, settings: Settings) -> anyhow::Result<()> {
     let tls = identity.map(|(cert, key)| tls::load(cert, key, security.client_ca.as_deref())).transpose()?;
     let listener = TcpListener::bind(settings.listen).await.with_context(|| format!("--listen {}", settings.listen))?;
     tracing::info!("listening on {}", listener.local_addr()?);
-    tokio::spawn(app.clone().keep_probing());
+    let probing = tokio::spawn(app.clone().keep_probing());
+    tokio::spawn(app.clone().keep_trimming(settings.retention));
     let serving = async {
         match tls {
             Some(tls) => run(&app, router, tls::accept(connections(listener), tls)).await,
@@ -79,7 +80,8 @@ pub async fn serve(app: App, settings: Settings) -> anyhow::Result<()> {
         tokio::time::sleep(settings.shutdown_grace).await;
         tracing::warn!("--shutdown-grace has passed; closing the connections that are left");
     };
-    tokio::select! { served = serving => served, () = grace => Ok(()) }
+    tokio::select! { served = serving => served?, () = grace => {} }
+    Ok(probing.await??)
 }
 
 /// A connection to a server within this process, which opens no port. Its caller is the user, who may do everything.

@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
+use super::retention::Retention;
 use crate::{
     api::Invalid,
     cluster::{Quantity, parse_duration},
@@ -22,6 +23,8 @@ pub struct Settings {
     pub security: Security,
     #[command(flatten)]
     pub limits: ServerLimits,
+    #[command(flatten)]
+    pub retention: Retention,
 }
 
 #[derive(Clone, Debug, clap::Args)]

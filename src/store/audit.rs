@@ -11,7 +11,7 @@ use super::{ClusterRow, Store, StoreError};
 use crate::api::pb;
 
 /// The lowest id that an event of this millisecond can have.
-fn first_id_at(time: Timestamp) -> i64 {
+pub(super) fn first_id_at(time: Timestamp) -> i64 {
     time.as_millisecond().saturating_mul(1 << 20)
 }
 

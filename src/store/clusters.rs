@@ -4,7 +4,10 @@ use jiff::{SignedDuration, Timestamp};
 use sqlx::{AnyConnection, AssertSqlSafe, Row, any::AnyRow};
 
 use super::{Store, StoreError, audit::insert_events, pack, unpack};
-use crate::ledger::{Effects, Run};
+use crate::{
+    api::pb::PlanState,
+    ledger::{Effects, Run},
+};
 
 const COLUMNS: &str = "name, revision, epoch, sequence, agent, heard, problem, last_event, log_bytes";
 
@@ -118,7 +121,11 @@ impl Packed {
         insert_events(writing, row, &self.effects.events).await?;
         for (id, state) in &self.effects.plan_states {
             let update = sqlx::query("UPDATE plans SET state = $1 WHERE id = $2");
-            update.bind(*state as i64).bind(id).execute(&mut *writing).await?;
+            let is_gone = update.bind(*state as i64).bind(id).execute(&mut *writing).await?.rows_affected() == 0;
+            // Without its record, a running plan could be neither watched nor cancelled.
+            if is_gone && *state == PlanState::Approved {
+                return Err(StoreError::Unavailable(format!("plan {id} has just passed its retention")));
+            }
         }
         for (id, run) in &self.ended {
             let upsert = "INSERT INTO ended_runs (plan_id, run) SELECT id, $2 FROM plans WHERE id = $1 \

@@ -9,14 +9,15 @@ mod clusters;
 mod location;
 mod plan_list;
 mod plans;
+mod retention;
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use jiff::Timestamp;
 use sqlx::{
     Any, AnyConnection, AnyPool, ConnectOptions, Connection, Executor, Transaction,
     any::{AnyConnectOptions, AnyPoolOptions},
-    migrate::MigrateError,
+    migrate::{MigrateError, Migrator},
 };
 use tonic::Status;
 
@@ -106,6 +107,15 @@ impl Store {
                     Ok(true)
                 })
             })
+            // The pool's own test has no time limit, so a connection that died silently would keep its place for good.
+            .after_release(move |connection, _| {
+                Box::pin(async move {
+                    if postgres {
+                        tokio::time::timeout(ACQUIRE_TIMEOUT, connection.ping()).await.map_err(io::Error::from)??;
+                    }
+                    Ok(true)
+                })
+            })
             .after_connect(move |connection, _| Box::pin(async move { connection.execute(settings).await.map(drop) }))
             .connect_lazy_with(options);
         Ok(Self { writer: batch::Writer::start(pool.clone()), pool, postgres })
@@ -137,10 +147,14 @@ impl Store {
         Timestamp::from_millisecond(millis).map_err(|error| StoreError::Damaged(error.to_string()))
     }
 
-    /// Checks that the database answers and, if `writes`, that it has room for a plan.
+    /// Checks that the database answers, that its schema is still this release's and, if `writes`, that it has room.
     pub async fn probe(&self, writes: bool) -> Result<(), StoreError> {
+        let schema = sqlx::query_scalar("SELECT max(version) FROM _sqlx_migrations").fetch_one(&self.pool).await?;
+        if !migrator(self.postgres).version_exists(schema) {
+            return Err(StoreError::Newer(schema));
+        }
         if !writes {
-            return Ok(self.pool.execute("SELECT 1").await.map(drop)?);
+            return Ok(());
         }
         sqlx::query("INSERT INTO probes VALUES ($1)").bind(vec![0_u8; PROBE_BYTES]).execute(&self.pool).await?;
         Ok(self.pool.execute("DELETE FROM probes").await.map(drop)?)
@@ -152,11 +166,14 @@ impl Store {
     }
 }
 
+fn migrator(postgres: bool) -> Migrator {
+    if postgres { sqlx::migrate!("migrations/postgres") } else { sqlx::migrate!("migrations/sqlite") }
+}
+
 async fn migrate(options: &AnyConnectOptions, postgres: bool) -> Result<(), StoreError> {
-    let migrator = if postgres { sqlx::migrate!("migrations/postgres") } else { sqlx::migrate!("migrations/sqlite") };
     // Outside the pool, so that a refusal is reported as itself and not as a timeout.
     let mut connection = options.connect().await?;
-    migrator.run_direct(None, &mut connection, false).await.map_err(|error| match error {
+    migrator(postgres).run_direct(None, &mut connection, false).await.map_err(|error| match error {
         MigrateError::VersionMissing(version) => StoreError::Newer(version),
         other => StoreError::Migration(other),
     })?;

@@ -4,7 +4,7 @@ mod access;
 mod authority;
 mod collector;
 mod extender;
-mod harness;
+pub mod harness;
 mod lifecycle;
 mod limits;
 mod records;
@@ -12,6 +12,7 @@ mod roles;
 mod settings;
 mod telemetry;
 mod tls;
+mod upkeep;
 mod upload;
 
 /// A new, empty database.
