@@ -6,11 +6,9 @@ use std::io::Read;
 
 use jiff::Timestamp;
 use rehome::{
-    cluster::{self, NodeId, Pod, View},
-    plan::{
-        self, Intent, Plan, Rebalance, Request,
-        rebalance::{Filter, Move, Outcome, Plugins, Policy, Scene, Stage, Strategy},
-    },
+    Cluster,
+    plugins::{Filter, Move, NodeId, Outcome, Plugins, Pod, Scene, Stage, Strategy},
+    v1::{Plan, PlanEvictionsRequest, Rebalance, plan_evictions_request::Intent},
 };
 use serde::Deserialize;
 
@@ -61,21 +59,21 @@ pub fn retire(objects: &[u8], now: Timestamp) -> anyhow::Result<Plan> {
     let plugins = Plugins::default()
         .with_strategy::<LeaveLabelledNodes>("LeaveLabelledNodes", Stage::Deschedule)
         .with_filter::<SameZone>("SameZone");
-    let policy = Policy::read_with(POLICY.as_bytes(), &plugins)?;
-    let mut view = View::default();
-    view.load(cluster::read(objects)?)?;
-    Ok(plan::plan(&view, &Request::new(now, Intent::Rebalance(Rebalance { policy, steer: false })))?)
+    let intent = Some(Intent::Rebalance(Rebalance { policy: POLICY.into(), ..Default::default() }));
+    Ok(Cluster::read(objects)?
+        .with_plugins(plugins)
+        .plan(PlanEvictionsRequest { intent, ..Default::default() }, now)?)
 }
 
 fn main() -> anyhow::Result<()> {
     let mut objects = Vec::new();
     std::io::stdin().read_to_end(&mut objects)?;
     let plan = retire(&objects, Timestamp::now())?;
-    for eviction in &plan.evictions {
-        println!("{} goes to {}", eviction.pod, eviction.destination.as_deref().unwrap_or("no node"));
+    for eviction in plan.evictions {
+        println!("{} goes to {}", eviction.pod.unwrap_or_default().name, eviction.destination);
     }
-    for skipped in &plan.skipped {
-        println!("{} stays: {}", skipped.pod, skipped.reasons[0].message);
+    for skipped in plan.skipped {
+        println!("{} stays: {}", skipped.pod.unwrap_or_default().name, skipped.reasons[0].message);
     }
     Ok(())
 }

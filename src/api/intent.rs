@@ -6,15 +6,18 @@ use super::{
 };
 use crate::{
     cluster::{Selector, Str, Workload},
-    plan::{Drain, Intent, Order, Preempt, Rebalance, ScaleDown, rebalance::Policy},
+    plan::{
+        Drain, Intent, Order, Preempt, Rebalance, ScaleDown,
+        rebalance::{Plugins, Policy},
+    },
 };
 
-pub(super) fn read(intent: Option<&Asked>, approve: bool) -> Result<Intent, Invalid> {
+pub(super) fn read(intent: Option<&Asked>, approve: bool, plugins: &Plugins) -> Result<Intent, Invalid> {
     let names = <Asked as strum::VariantNames>::VARIANTS;
     match intent.ok_or_else(|| Invalid(format!("the request needs an intent: one of {}", names.join(", "))))? {
         Asked::Drain(asked) => drain(asked).map(Intent::Drain),
         Asked::Consolidate(asked) => fleet::consolidate(asked).map(Intent::Consolidate),
-        Asked::Rebalance(asked) => rebalance(asked, approve).map(Intent::Rebalance),
+        Asked::Rebalance(asked) => rebalance(asked, approve, plugins).map(Intent::Rebalance),
         Asked::ScaleDown(asked) => scale_down(asked).map(Intent::ScaleDown),
         Asked::Preempt(asked) => preempt(asked).map(Intent::Preempt),
         Asked::Taints(asked) => forecast::taints(asked).map(Intent::Taints),
@@ -49,8 +52,8 @@ fn drain(asked: &pb::Drain) -> Result<Drain, Invalid> {
     })
 }
 
-fn rebalance(asked: &pb::Rebalance, approve: bool) -> Result<Rebalance, Invalid> {
-    let policy = Policy::read(asked.policy.as_bytes()).within("rebalance.policy")?;
+fn rebalance(asked: &pb::Rebalance, approve: bool, plugins: &Plugins) -> Result<Rebalance, Invalid> {
+    let policy = Policy::read_with(asked.policy.as_bytes(), plugins).within("rebalance.policy")?;
     Ok(Rebalance { policy, steer: asked.steer.unwrap_or(approve) })
 }
 

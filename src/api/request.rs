@@ -4,7 +4,7 @@ use super::{Input, Invalid, Question, Steps, Within, World, pb, question::input}
 use crate::{
     cluster::{Str, read_config},
     guard::{Allowances, Limits},
-    plan::{self, Options, PlacementMode, Plan, PlanError},
+    plan::{self, Options, PlacementMode, Plan, PlanError, rebalance::Plugins},
     schedule::Profiles,
 };
 
@@ -83,9 +83,13 @@ impl pb::PlanEvictionsRequest {
 
     /// The core's form of the request.
     pub fn read(&self, world: &World) -> Result<plan::Request, Invalid> {
+        self.read_with(world, &Plugins::default())
+    }
+
+    pub(crate) fn read_with(&self, world: &World, plugins: &Plugins) -> Result<plan::Request, Invalid> {
         let options = options(self.placement, self.scheduler.as_ref(), self.allow.as_ref())?;
         let options = Options { limits: self.limits.unwrap_or_default().into(), ..options };
-        Ok(world.request(super::intent::read(self.intent.as_ref(), self.approve)?, options))
+        Ok(world.request(super::intent::read(self.intent.as_ref(), self.approve, plugins)?, options))
     }
 }
 

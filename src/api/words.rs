@@ -42,6 +42,19 @@ pub fn enum_text(name: &str, prefix: &str) -> String {
     name.trim_start_matches(prefix).to_lowercase().replace('_', " ")
 }
 
+/// The reverse of [`enum_text`].
+fn enum_name(text: &str, prefix: &str) -> String {
+    format!("{prefix}{}", text.to_uppercase().replace(['-', ' '], "_"))
+}
+
+pub fn plan_state(text: &str) -> Result<pb::PlanState, &'static str> {
+    pb::PlanState::from_str_name(&enum_name(text, "PLAN_STATE_")).ok_or("no such state")
+}
+
+pub fn audit_kind(text: &str) -> Result<pb::AuditKind, &'static str> {
+    pb::AuditKind::from_str_name(&enum_name(text, "AUDIT_KIND_")).ok_or("no such kind of event")
+}
+
 pub fn capitalised(text: &str) -> String {
     text.chars().take(1).flat_map(char::to_uppercase).chain(text.chars().skip(1)).collect()
 }
@@ -110,5 +123,20 @@ impl pb::Eviction {
         ];
         let unverified = self.unverified.as_ref().map(|reason| format!("unverified: {}", reason.message));
         flags.into_iter().filter_map(|(holds, note)| holds.then_some(note)).chain(unverified.as_deref()).join("; ")
+    }
+}
+
+impl pb::AuditEvent {
+    /// Its cause and its outcome.
+    pub fn particulars(&self) -> String {
+        let pb::AuditEvent { cause, status, answer, destination, landed_on, .. } = self;
+        let parts = [
+            (!cause.is_empty()).then(|| cause.clone()),
+            (*status != 0).then(|| format!("HTTP {status}")),
+            (!answer.is_empty()).then(|| answer.clone()),
+            (!landed_on.is_empty()).then(|| format!("landed on {landed_on}")),
+            (!destination.is_empty()).then(|| format!("predicted {destination}")),
+        ];
+        parts.into_iter().flatten().join("; ")
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     api::{
         pb::{self, history_client::HistoryClient},
         time,
-        words::{enum_text, pod_name, time_text},
+        words::{audit_kind, enum_text, pod_name, time_text},
     },
     client,
 };
@@ -46,7 +46,7 @@ pub struct Audit {
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
     /// Only events of this kind, such as evicted, refused, replaced or observed
-    #[arg(long, value_parser = kind)]
+    #[arg(long, value_parser = audit_kind)]
     kind: Option<pb::AuditKind>,
     /// Only events at or after this time (RFC 3339)
     #[arg(long, value_name = "TIME")]
@@ -64,11 +64,6 @@ pub struct Audit {
     output: Output,
     #[command(flatten)]
     backend: Backend,
-}
-
-fn kind(name: &str) -> Result<pb::AuditKind, &'static str> {
-    let name = name.to_uppercase().replace(['-', ' '], "_");
-    pb::AuditKind::from_str_name(&format!("AUDIT_KIND_{name}")).ok_or("no such kind")
 }
 
 impl Audit {
@@ -99,18 +94,6 @@ impl Audit {
     }
 }
 
-fn particulars(event: &pb::AuditEvent) -> String {
-    let pb::AuditEvent { cause, status, answer, destination, landed_on, .. } = event;
-    let parts = [
-        (!cause.is_empty()).then(|| cause.clone()),
-        (*status != 0).then(|| format!("HTTP {status}")),
-        (!answer.is_empty()).then(|| answer.clone()),
-        (!landed_on.is_empty()).then(|| format!("landed on {landed_on}")),
-        (!destination.is_empty()).then(|| format!("predicted {destination}")),
-    ];
-    parts.into_iter().flatten().join("; ")
-}
-
 impl Readable for pb::ListAuditEventsResponse {
     fn write(&self, page: &mut Page) {
         let has_one_cluster = self.events.iter().map(|event| &event.cluster).all_equal();
@@ -124,7 +107,7 @@ impl Readable for pb::ListAuditEventsResponse {
                 event.caller.clone(),
                 event.approver.clone(),
                 event.plan_id.clone(),
-                particulars(event),
+                event.particulars(),
             ]
         });
         page.table(["TIME", "CLUSTER", "EVENT", "POD", "NODE", "CALLER", "APPROVER", "PLAN", "WHAT"], rows);

@@ -108,7 +108,7 @@ impl Execution {
         }
         if !source.snapshot.is_empty() {
             let (input, mut supplied) = (request.input(), World::default());
-            input.lay_over(&mut supplied, source.objects()?)?;
+            source.lay_over(&input, &mut supplied)?;
             *input.manifest = manifest(&supplied.view).into();
         }
         block_on(async {

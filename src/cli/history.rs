@@ -12,6 +12,7 @@ use crate::{
         Connection,
         pb::{self, history_client::HistoryClient},
         time,
+        words::plan_state,
     },
     client,
 };
@@ -62,7 +63,7 @@ struct List {
     #[arg(long)]
     intent: Option<String>,
     /// Only plans in this state: proposed, approved, running, succeeded, failed, cancelled or expired
-    #[arg(long, value_parser = state)]
+    #[arg(long, value_parser = plan_state)]
     state: Option<pb::PlanState>,
     /// Only plans recorded at or after this time (RFC 3339)
     #[arg(long, value_name = "TIME")]
@@ -76,10 +77,6 @@ struct List {
     /// Go on from where an earlier list ended
     #[arg(long, value_name = "TOKEN")]
     page_token: Option<String>,
-}
-
-fn state(name: &str) -> Result<pb::PlanState, &'static str> {
-    pb::PlanState::from_str_name(&format!("PLAN_STATE_{}", name.to_uppercase())).ok_or("no such state")
 }
 
 impl List {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use tonic::{Response, Status, codec::CompressionEncoding};
 
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{
-        Connection, Invalid, Question, World,
+        Connection, Input, Invalid, Question, Within, World,
         pb::{self, planner_client::PlannerClient},
         time,
     },
@@ -42,8 +43,13 @@ pub struct Source {
 }
 
 impl Source {
-    /// The objects that the command brings.
-    pub fn objects(&self) -> Result<Vec<Change>, Failure> {
+    /// Lays the objects that the command brings over a world.
+    pub fn lay_over(&self, input: &Input, world: &mut World) -> Result<(), Failure> {
+        let place = format!("--snapshot {}", self.snapshot.iter().map(|path| path.display()).join(", "));
+        Ok(input.lay_over(world, self.objects()?).within(place)?)
+    }
+
+    fn objects(&self) -> Result<Vec<Change>, Failure> {
         if self.is_kubeconfig() { block_on(self.kube.read_cluster()) } else { Ok(read_snapshots(&self.snapshot)?) }
     }
 
@@ -68,7 +74,7 @@ impl Source {
     ) -> Result<R, Failure> {
         let (input, mut world) = (request.input(), World::at(Timestamp::now()));
         *input.now = self.now.map(time::timestamp);
-        input.lay_over(&mut world, self.objects()?)?;
+        self.lay_over(&input, &mut world)?;
         let loading = Loading::start();
         loading.say("Planning");
         if self.cluster.is_none() && self.backend.remote.server.is_none() {

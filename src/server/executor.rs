@@ -13,7 +13,7 @@ use tonic::{Request, Response, Status};
 use super::{
     App, Caller, Role,
     clusters::{caller_on, require_epoch},
-    mirrors::{Mirror, Writing},
+    mirrors::{Live, Mirror, Writing},
 };
 use crate::{
     api::{
@@ -42,16 +42,32 @@ fn claim(Writing { turn, row, .. }: &mut Writing, epoch: u64) -> Result<Vec<pb::
     Ok(turn.claim(&row.agent))
 }
 
+fn progress_of(run: &Run, live: &Live) -> pb::Progress {
+    let mut progress = run.progress(&live.row.name);
+    if let Some(trouble) = live.row.trouble(live.now()).filter(|_| !run.has_ended()) {
+        progress.message = format!("the cluster is not current: {trouble}");
+    }
+    progress
+}
+
 impl App {
+    /// What a new watch of the plan would be told first, in one piece.
+    pub(super) async fn progress_now(&self, record: &pb::PlanRecord) -> Result<pb::WatchPlanResponse, Status> {
+        let live = self.latest(&record.cluster).await?;
+        let run = self.run_of(&live, &record.id).await?;
+        Ok(pb::WatchPlanResponse {
+            progress: Some(progress_of(&run, &live)),
+            steps: run.steps_since(None),
+            nodes: run.nodes(),
+        })
+    }
+
     async fn send_progress(&self, mirror: &Mirror, id: &str, updates: &Updates) -> Result<(), Status> {
         let (mut changes, mut last) = (mirror.subscribe(), None::<(Arc<Run>, pb::Progress, Vec<pb::NodeProgress>)>);
         loop {
             let live = changes.borrow_and_update().clone();
             let run = self.run_of(&live, id).await?;
-            let (mut progress, nodes) = (run.progress(&live.row.name), run.nodes());
-            if let Some(trouble) = live.row.trouble(live.now()).filter(|_| !run.has_ended()) {
-                progress.message = format!("the cluster is not current: {trouble}");
-            }
+            let (progress, nodes) = (progress_of(&run, &live), run.nodes());
             let mut steps = run.steps_since(last.as_ref().map(|it| &*it.0));
             let is_new = |node: &&pb::NodeProgress| last.as_ref().is_none_or(|it| !it.2.contains(node));
             let mut new_nodes: Vec<_> = nodes.iter().filter(is_new).cloned().collect();

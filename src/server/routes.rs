@@ -16,13 +16,14 @@ const NAME_BYTES: usize = 4096;
 
 /// What is served over plain HTTP. Like an RPC's, a page's handler checks the caller's role.
 pub fn pages() -> Vec<(&'static str, MethodRouter<App>)> {
-    vec![
+    let own = [
         ("/healthz", get(async || "ok\n")),
         ("/readyz", get(readiness)),
         ("/metrics", get(metrics::page)),
         ("/extender/{cluster}/filter", post(extender::filter)),
         ("/extender/{cluster}/prioritize", post(extender::prioritize)),
-    ]
+    ];
+    own.into_iter().chain(super::pages::routes()).collect()
 }
 
 async fn readiness(State(app): State<App>) -> (StatusCode, &'static str) {

@@ -1,13 +1,17 @@
 //! Every test that needs neither Postgres nor a Kubernetes control plane. Most drive the built command and read its JSON.
 
+mod check;
 mod drain_promises;
 mod drain_reports;
+mod files;
 mod fleet;
 mod forecasts;
 mod fuzz;
 mod guards;
+mod habits;
 mod held;
 mod input;
+mod layers;
 mod library;
 mod preempt;
 mod preempt_optimum;

@@ -6,8 +6,9 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use super::{
-    frame::Frame,
+    frame::{Frame, Html},
     load,
+    progress::Panel,
     table::{Cell, Section, Table},
     timeline,
 };
@@ -32,6 +33,7 @@ pub struct PlanPage {
     summary: pb::Summary,
     facts: Vec<(&'static str, String)>,
     blockers: Vec<Blockers>,
+    progress: Option<Panel>,
     sections: Vec<Section>,
     request: String,
 }
@@ -141,7 +143,7 @@ fn request_text(whole: &pb::GetPlanResponse) -> String {
 }
 
 impl PlanPage {
-    pub fn new(whole: &pb::GetPlanResponse) -> Self {
+    pub fn new(whole: &pb::GetPlanResponse, progress: Option<Panel>) -> Self {
         let (id, summary, sections) = match (&whole.plan, &whole.shutdown) {
             (Some(plan), _) => (plan.id.clone(), plan.summary.clone(), eviction_sections(plan)),
             (_, Some(plan)) => (plan.id.clone(), plan.summary.clone(), shutdown_sections(plan)),
@@ -156,7 +158,7 @@ impl PlanPage {
             summary.estimated_duration.map(|span| SignedDuration::from_secs(span.seconds)).filter(|it| !it.is_zero());
         let facts = [
             ("Cluster", cluster.cloned().unwrap_or_default()),
-            ("State", state.unwrap_or_default()),
+            ("State", state.filter(|_| progress.is_none()).unwrap_or_default()),
             ("Asked for by", record.caller),
             ("Planned as of", time_text(summary.now)),
             ("Age of the view", summary.view_age.map(|age| format!("{} s", age.seconds)).unwrap_or_default()),
@@ -169,6 +171,7 @@ impl PlanPage {
             blockers: whole.plan.as_ref().map(blockers).unwrap_or_default(),
             request: request_text(whole),
             summary,
+            progress,
             sections,
         }
     }
@@ -180,6 +183,6 @@ impl PlanPage {
 
 /// A plan's page, as one file that needs nothing else.
 pub fn plan_page(whole: &pb::GetPlanResponse) -> String {
-    let page = PlanPage::new(whole);
-    Frame { title: &page.title, is_served: false, body: &page }.html()
+    let page = PlanPage::new(whole, None);
+    Html(Frame { title: &page.title, is_served: false, body: &page }.to_string()).text()
 }

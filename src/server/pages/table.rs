@@ -17,6 +17,10 @@ pub enum Cell {
     /// Never broken across lines.
     #[template(block = "name")]
     Name { text: String },
+    #[template(block = "link")]
+    Link { text: String, target: String },
+    #[template(block = "verdict")]
+    Verdict { text: String, class: &'static str },
     /// A bar for before over a bar for after, each as a share of `full`.
     #[template(block = "bars")]
     Bars { before: u32, after: u32, full: u32, unit: &'static str },
@@ -37,6 +41,25 @@ impl Cell {
         Self::Name { text: text.to_string() }
     }
 
+    pub fn verdict(text: &str, is_good: bool) -> Self {
+        Self::Verdict { text: text.into(), class: if is_good { "good" } else { "bad" } }
+    }
+
+    /// A link to a plan's page.
+    pub fn plan(text: impl ToString, id: &str) -> Self {
+        if id.is_empty() {
+            Self::name("")
+        } else {
+            Self::Link { text: text.to_string(), target: format!("/plans/{id}") }
+        }
+    }
+
+    /// A link to a list, narrowed.
+    pub fn search(text: impl ToString, path: &str, filters: &[(&str, &str)]) -> Self {
+        let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(filters).finish();
+        Self::Link { text: text.to_string(), target: format!("{path}?{query}") }
+    }
+
     fn is_blank(&self) -> bool {
         matches!(self, Self::Text { text } | Self::Name { text } if text.is_empty())
     }
@@ -51,6 +74,9 @@ pub struct Table {
 }
 
 impl Table {
+    /// A table of up to this many rows is shown whole.
+    pub const UNFOLDED: usize = 2 * SHOWN;
+
     /// A column with nothing in it is left out.
     pub fn new<R: Into<Vec<Cell>>>(
         header: impl IntoIterator<Item = impl ToString>,
@@ -70,7 +96,8 @@ impl Table {
 
     /// Runs of rows, each with the number of rows before it.
     fn parts(&self) -> Vec<(usize, &[Vec<Cell>])> {
-        let (shown, folded) = self.rows.split_at(if self.rows.len() > 2 * SHOWN { SHOWN } else { self.rows.len() });
+        let (shown, folded) =
+            self.rows.split_at(if self.rows.len() > Self::UNFOLDED { SHOWN } else { self.rows.len() });
         let folds = folded.chunks(FOLD).enumerate().map(|(at, rows)| (SHOWN + at * FOLD, rows));
         [(0, shown)].into_iter().chain(folds).collect()
     }

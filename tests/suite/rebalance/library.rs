@@ -22,8 +22,11 @@ fn the_example_adds_a_strategy_and_a_filter() {
         .with(app("far", 1.0).on(["n2"]));
     let plan = example::retire(cluster.list().to_string().as_bytes(), NOW.parse().unwrap()).unwrap();
     let ([moved], [kept]) = (&plan.evictions[..], &plan.skipped[..]) else { panic!("{plan:#?}") };
-    assert_eq!((moved.pod.name.as_str(), moved.destination.as_deref()), ("near-0", Some("n3")));
-    assert_eq!((kept.pod.name.as_str(), kept.reasons[0].message.as_str()), ("far-0", "n3 is in another zone"));
+    assert_eq!((&*moved.pod.as_ref().unwrap().name, &*moved.destination), ("near-0", "n3"));
+    assert_eq!(
+        (&*kept.pod.as_ref().unwrap().name, kept.reasons[0].message.as_str()),
+        ("far-0", "n3 is in another zone")
+    );
 }
 
 #[test]

@@ -48,6 +48,10 @@ const RPCS: &[(&str, &[&str])] = &[
 enum Scope {
     /// It needs no credentials.
     Open,
+    /// It lists what the caller may see.
+    Any,
+    /// The one that the request is about.
+    Its,
     Every,
     Named,
 }
@@ -56,6 +60,11 @@ enum Scope {
 const PAGES: &[(&str, &str, &[&str], Scope)] = &[
     ("/healthz", "GET /healthz", &[], Scope::Open),
     ("/readyz", "GET /readyz", &[], Scope::Open),
+    ("/", "GET /", READERS, Scope::Any),
+    ("/plans", "GET /plans?cluster=prod", READERS, Scope::Its),
+    ("/plans/{id}", "GET /plans/ID", READERS, Scope::Its),
+    ("/plans/{id}/progress", "GET /plans/ID/progress", READERS, Scope::Its),
+    ("/audit", "GET /audit?cluster=prod", READERS, Scope::Its),
     ("/metrics", "GET /metrics", READERS, Scope::Every),
     ("/extender/{cluster}/filter", "POST /extender/prod/filter", PLANNERS, Scope::Named),
     ("/extender/{cluster}/prioritize", "POST /extender/prod/prioritize", PLANNERS, Scope::Named),
@@ -159,7 +168,8 @@ async fn every_page_admits_its_roles_on_their_clusters_and_nobody_else() {
             let (status, answer) = server.http(&line, &[&bearer(&name)]).await;
             let is_admitted = !matches!(status, 401 | 403 | 405) && !answer.contains("no plan has the id");
             let reaches = match scope {
-                Scope::Open => true,
+                Scope::Open | Scope::Any => true,
+                Scope::Its => cluster != "dev",
                 Scope::Every => cluster == "*",
                 Scope::Named => cluster != "dev",
             };

@@ -35,9 +35,40 @@ pub fn pod_name(reference: &Value) -> String {
     }
 }
 
+/// An empty folder, in which the command runs with no settings but its words.
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    /// `rehome WORDS`. Words are split at spaces.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rehome"));
+        command.args(words.split_ascii_whitespace().map(|word| word.replace(UNBROKEN, " ")));
+        command.current_dir(self.0.path()).env_clear().env("HOME", self.0.path()).stdin(Stdio::null());
+        command
+    }
+
+    pub fn run(&self, words: &str) -> Answer {
+        Answer::of(&mut self.command(words))
+    }
+}
+
 /// A folder that holds a cluster as `snapshot.json`. The command runs in it.
 pub struct Snapshot {
-    folder: TempDir,
+    folder: Folder,
     now: String,
     threads: usize,
 }
@@ -45,13 +76,12 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn new(items: &[Value]) -> Self {
         let list = format!(r#"{{"apiVersion":"v1","kind":"List","items":{}}}"#, serde_json::to_string(items).unwrap());
-        Self { folder: TempDir::new().unwrap(), now: NOW.into(), threads: 2 }.file("snapshot.json", list)
+        Self { folder: Folder::new(), now: NOW.into(), threads: 2 }.file("snapshot.json", list)
     }
 
     /// Adds a file, such as a policy, that the command's words can name.
     pub fn file(self, name: &str, content: impl Display) -> Self {
-        std::fs::write(self.folder.path().join(name), content.to_string()).unwrap();
-        self
+        Self { folder: self.folder.file(name, content.to_string()), ..self }
     }
 
     pub fn at(self, now: &str) -> Self {
@@ -69,21 +99,8 @@ impl Snapshot {
 
     /// Runs `rehome WORDS`, with the output that people read.
     pub fn print(&self, words: &str) -> Answer {
-        let output = Command::new(env!("CARGO_BIN_EXE_rehome"))
-            .args(words.split_ascii_whitespace().map(|word| word.replace(UNBROKEN, " ")))
-            .args(["--snapshot", "snapshot.json", "--now", &self.now])
-            .current_dir(self.folder.path())
-            .env_clear()
-            .env("HOME", self.folder.path())
-            .env("RAYON_NUM_THREADS", self.threads.to_string())
-            .stdin(Stdio::null())
-            .output()
-            .unwrap();
-        Answer {
-            status: output.status.code().unwrap_or(-1),
-            stdout: String::from_utf8(output.stdout).unwrap(),
-            stderr: String::from_utf8(output.stderr).unwrap(),
-        }
+        let mut command = self.folder.command(&format!("{words} --snapshot snapshot.json --now {}", self.now));
+        Answer::of(command.env("RAYON_NUM_THREADS", self.threads.to_string()))
     }
 
     /// Runs `rehome plan WORDS`, and checks what must hold of every plan.
@@ -103,6 +120,12 @@ pub struct Answer {
 }
 
 impl Answer {
+    fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { status: output.status.code().unwrap_or(-1), stdout, stderr }
+    }
+
     /// The response of a command that gave one.
     pub fn json(&self) -> Value {
         assert!([0, 3].contains(&self.status), "exit {}: {}", self.status, self.stderr);
