@@ -173,6 +173,7 @@ impl tower::Service<http::Request<Body>> for Connection {
 }
 
 /// A generated client over a [`Connection`], which takes answers of any size: `client!(PlannerClient, connection)`.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! client {
     ($client:ident, $connection:expr) => {

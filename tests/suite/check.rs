@@ -23,7 +23,7 @@ fn blocked_nodes_are_grouped_by_what_is_at_fault() {
         entries(&found["obstacles"]).iter().map(line).collect_vec(),
         [
             r#"REASON_CODE_LOCAL_DATA Deployment default/cache ["n1","n2","n3"]"#,
-            r#"REASON_CODE_DISRUPTION_BUDGET PodDisruptionBudget default/db ["n1","n2"]"#,
+            r#"REASON_CODE_DISRUPTION_BUDGET PodDisruptionBudget default/db-pdb ["n1","n2"]"#,
             r#"REASON_CODE_NO_DESTINATION Deployment default/tied ["n4"]"#,
         ]
     );

@@ -15,6 +15,7 @@ use crate::api::{Invalid, time};
 
 /// A page's query string.
 #[derive(Default, serde::Deserialize)]
+#[serde(transparent)]
 pub struct Search(BTreeMap<String, String>);
 
 /// An input of the form: its name in the query, and a hint of what goes in it.

@@ -1,0 +1,3 @@
+module example.com/fleet-manager
+
+go 1.19
