@@ -53,7 +53,6 @@ enum Scope {
     /// The one that the request is about.
     Its,
     Every,
-    Named,
 }
 
 /// Each route, a request for it about the cluster `prod` or its plan `ID`, and who may make that request.
@@ -66,8 +65,8 @@ const PAGES: &[(&str, &str, &[&str], Scope)] = &[
     ("/plans/{id}/progress", "GET /plans/ID/progress", READERS, Scope::Its),
     ("/audit", "GET /audit?cluster=prod", READERS, Scope::Its),
     ("/metrics", "GET /metrics", READERS, Scope::Every),
-    ("/extender/{cluster}/filter", "POST /extender/prod/filter", PLANNERS, Scope::Named),
-    ("/extender/{cluster}/prioritize", "POST /extender/prod/prioritize", PLANNERS, Scope::Named),
+    ("/extender/{cluster}/filter", "POST /extender/prod/filter", PLANNERS, Scope::Its),
+    ("/extender/{cluster}/prioritize", "POST /extender/prod/prioritize", PLANNERS, Scope::Its),
 ];
 
 /// Each role on `prod`, on another cluster and on all, as the caller's name, its role and its cluster.
@@ -171,7 +170,6 @@ async fn every_page_admits_its_roles_on_their_clusters_and_nobody_else() {
                 Scope::Open | Scope::Any => true,
                 Scope::Its => cluster != "dev",
                 Scope::Every => cluster == "*",
-                Scope::Named => cluster != "dev",
             };
             assert_eq!(is_admitted, roles.contains(&role) && reaches, "{name} asks {line}: {answer}");
         }
