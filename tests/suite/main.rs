@@ -1,6 +1,7 @@
 //! Every test that needs neither Postgres nor a Kubernetes control plane. Most drive the built command and read its JSON.
 
 mod check;
+mod drain_order;
 mod drain_promises;
 mod drain_reports;
 mod files;
@@ -15,6 +16,7 @@ mod layers;
 mod library;
 mod preempt;
 mod preempt_optimum;
+mod profiles;
 mod rebalance;
 mod recorded;
 mod scale_down_orders;
