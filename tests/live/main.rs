@@ -2,14 +2,21 @@
 //! `REHOME_TEST_POSTGRES`, the URL of a server on which they may create databases.
 
 mod answers;
+#[path = "../suite/server/authority.rs"]
+mod authority;
 mod budgets;
+#[path = "../suite/server/collector.rs"]
+mod collector;
 mod control;
 mod doubles;
 mod drain;
+mod exposed;
 #[path = "../suite/server/harness.rs"]
 mod harness;
 mod lab;
 mod mirror;
+#[path = "../suite/server/records.rs"]
+mod records;
 mod served;
 mod shrink;
 #[path = "../suite/support/mod.rs"]
