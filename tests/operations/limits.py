@@ -15,7 +15,9 @@ import zlib
 from collections.abc import Callable
 from urllib.parse import unquote
 
-from client import Refused
+from google.protobuf.wrappers_pb2 import BytesValue
+
+from client import Client, Refused
 from fault_rig import Rig
 from processes import ROOT, Replica
 
@@ -27,15 +29,31 @@ EXAMPLE = (ROOT / "examples/cluster.json").read_bytes()
 Try = Callable[[Rig, Replica], str]
 
 
-def plan(manifest: Callable[[], bytes]) -> Try:
+def ask(request: Callable[[], bytes]) -> Try:
     def send(rig: Rig, replica: Replica) -> str:
         try:
-            rig.client(replica).call("PlanEvictions", TIME_CAP, manifest=manifest(), drain={"nodes": ["n"]})
+            list(rig.client(replica).send("PlanEvictions", request(), TIME_CAP))
         except Refused as refusal:
             return refusal.message
         return "it was accepted"
 
     return send
+
+
+def plan(manifest: Callable[[], bytes] = lambda: EXAMPLE, **fields: object) -> Try:
+    return ask(lambda: Client.encode("PlanEvictions", manifest(), **(fields or {"drain": {"nodes": ["n"]}})))
+
+
+def nested_struct(depth: int) -> bytes:
+    """A request with one object, whose only value is a list within a list, and so on."""
+
+    def field(number: int, body: bytes) -> bytes:
+        return bytes([number << 3 | 2]) + BytesValue(value=body).SerializeToString()[1:]
+
+    value = b"\x08\x00"
+    for _ in range(depth):
+        value = field(6, field(1, value))
+    return Client.encode("PlanEvictions", drain={"nodes": ["n"]}) + field(2, field(1, field(1, b"a") + field(2, value)))
 
 
 def upload(
@@ -103,6 +121,10 @@ TRIES: dict[str, tuple[Try, str, list[str]]] = {
     "1,025 streams": (stalled(1025, 1000, "rehome.v1.Executor/WatchPlan"), "--max-streams", []),
     "calls without pause, at --max-rate 100": (flood, "--max-rate", ["--max-rate=100"]),
     "a stalled upload, at --max-call-time 2s": (stalled(1, 1000), "--max-call-time", ["--max-call-time=2s"]),
+    "100,000,000 empty objects": (ask(lambda: b"\x12\x00" * 10**8), "limit of 4000000", []),
+    "an object 10,000 deep": (ask(lambda: nested_struct(10_000)), "limit of 100", []),
+    "a policy of 100 MiB": (plan(rebalance={"policy": "#" * (100 << 20)}), "limit", []),
+    "a request_id of 1 MiB": (plan(drain={"nodes": ["n"]}, request_id="a" * (1 << 20)), "128 bytes", []),
     "JSON lists a million deep": (plan(lambda: b'{"kind":"List","items":[' * 10**6 + b"]}" * 10**6), "limit", []),
     "YAML a million deep": (plan(lambda: b"a: " + b"[" * 10**6 + b"]" * 10**6), "limit", []),
     "YAML aliases that expand to 10^12": (plan(aliases), "limit", []),
