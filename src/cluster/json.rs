@@ -264,7 +264,7 @@ impl<'t> Cursor<'t> {
 
 fn within_limit(objects: usize) -> Result<(), InputError> {
     if objects > MAX_OBJECTS {
-        return Err(InputError::new(format!("the input has more than the limit of {MAX_OBJECTS} objects")));
+        return Err(InputError::too_many());
     }
     Ok(())
 }

@@ -24,6 +24,10 @@ impl InputError {
         Self(message.into())
     }
 
+    pub(super) fn too_many() -> Self {
+        Self(format!("the input has more than the limit of {MAX_OBJECTS} objects"))
+    }
+
     pub(super) fn not_objects() -> Self {
         Self::new("expected Kubernetes objects but found plain text; with `kubectl get`, add `-o json` or `-o yaml`")
     }
@@ -65,13 +69,14 @@ fn describe(fault: Fault, text: &str) -> InputError {
 }
 
 fn from_yaml(text: &str) -> Result<Vec<Change>, InputError> {
-    let pieces = yaml::pieces(text);
+    let pieces = yaml::pieces(text)?;
     let read = |piece| yaml::documents_of_piece(piece).and_then(from_documents).ok();
     let apart: Option<Vec<_>> = (pieces.len() > 1).then(|| pieces.par_iter().map(read).collect()).flatten();
     match apart.map(|parts| parts.into_iter().flatten().collect::<Vec<_>>()) {
-        Some(changes) if changes.len() <= MAX_OBJECTS => Ok(changes),
+        Some(changes) if changes.len() > MAX_OBJECTS => Err(InputError::too_many()),
+        Some(changes) => Ok(changes),
         // Only the whole text has the right line numbers and all the anchors.
-        _ => from_documents(yaml::documents(text)?),
+        None => from_documents(yaml::documents(text)?),
     }
 }
 

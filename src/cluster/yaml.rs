@@ -89,14 +89,18 @@ pub fn documents_of_piece(piece: &[&str; 3]) -> Result<Vec<String>, InputError> 
 
 /// Cuts long text into parts that can be read apart: runs of documents, or shorter copies of a list as kubectl
 /// prints it. Each is a head, a body and a tail.
-pub fn pieces(text: &str) -> Vec<[&str; 3]> {
+pub fn pieces(text: &str) -> Result<Vec<[&str; 3]>, InputError> {
     let ((start, end), opener) = list_items(text).map_or(((0, text.len()), "\n---"), |span| (span, "\n- "));
+    // Counting takes a moment, and reading so many would take minutes.
+    if memmem::find_iter(&text.as_bytes()[start..end], opener).count() > MAX_OBJECTS {
+        return Err(InputError::too_many());
+    }
     let next = |at: &usize| {
         let from = (*at < end).then_some(end.min(at + PIECE))?;
         Some(memmem::find(&text.as_bytes()[from..end], opener.as_bytes()).map_or(end, |offset| from + offset + 1))
     };
     let cuts = std::iter::successors(Some(start), next).tuple_windows();
-    cuts.map(|(from, to)| [&text[..start], &text[from..to], &text[end..]]).collect()
+    Ok(cuts.map(|(from, to)| [&text[..start], &text[from..to], &text[end..]]).collect())
 }
 
 /// Where the items are, if the text is one list whose items are not indented.

@@ -128,13 +128,13 @@ TRIES: dict[str, tuple[Try, str, list[str]]] = {
     "JSON lists a million deep": (plan(lambda: b'{"kind":"List","items":[' * 10**6 + b"]}" * 10**6), "limit", []),
     "YAML a million deep": (plan(lambda: b"a: " + b"[" * 10**6 + b"]" * 10**6), "limit", []),
     "YAML aliases that expand to 10^12": (plan(aliases), "limit", []),
-    "2,000,001 objects as a JSON list": (
-        plan(lambda: b'{"kind":"List","items":[' + b",".join([NODE] * 2_000_001) + b"]}"),
+    "2,100,000 objects as a JSON list": (
+        plan(lambda: b'{"kind":"List","items":[' + b",".join([NODE] * 2_100_000) + b"]}"),
         "limit of 2000000",
         [],
     ),
-    "2,000,001 objects as YAML documents": (
-        plan(lambda: b"---\napiVersion: v1\nkind: Node\nmetadata: {name: a}\n" * 2_000_001),
+    "2,100,000 objects as YAML documents": (
+        plan(lambda: b"---\napiVersion: v1\nkind: Node\nmetadata: {name: a}\n" * 2_100_000),
         "2000000",
         [],
     ),

@@ -60,3 +60,11 @@ fn json_items_nested_in_items_are_not_taken_for_the_lists_own() {
         all_names()
     );
 }
+
+#[test]
+fn too_many_yaml_documents_or_items_are_refused_before_any_is_read() {
+    for (head, each) in [("", "---\n[\n"), ("kind: List\nitems:\n", "- [\n")] {
+        let error = read((head.to_owned() + &each.repeat(2_000_002)).as_bytes()).unwrap_err();
+        assert_eq!(error.to_string(), "the input has more than the limit of 2000000 objects");
+    }
+}

@@ -99,6 +99,7 @@ fn unpack(packed: Vec<Bytes>, encoding: Option<HeaderValue>, admitted: &Admitted
             return Ok(chunks);
         }
         admitted.grow_to(size)?;
-        chunks.push(chunk.into());
+        // Reading has left it with twice the room that it needs, which the limit does not count.
+        chunks.push(Bytes::copy_from_slice(&chunk));
     }
 }
