@@ -40,12 +40,13 @@ AS_KUBECTL = ["--ignore-daemonsets", "--delete-emptydir-data", "--force"]
 Targets = Iterator[tuple[str, bool]]
 
 
-def is_daemon(pod: Object) -> bool:
-    return owner(pod).startswith("DaemonSet")
-
-
 def is_tenant(pod: Object) -> bool:
-    return alive(pod) and not is_daemon(pod)
+    return alive(pod) and not owner(pod).startswith("DaemonSet")
+
+
+def was_evicted(pod: Object) -> bool:
+    is_marked = any(each.get("reason") == "EvictionByEvictionAPI" for each in pod["status"].get("conditions", []))
+    return is_marked and pod["status"]["phase"] != "Failed"
 
 
 def generated(seed: int, drainable: bool) -> Objects:
@@ -91,8 +92,7 @@ class Bench:
         self.settle(witness)
         plan = json.JSONDecoder().raw_decode(answer)[0]["plan"] if answer.startswith("{") else {}
         before, after = [list(filter(is_tenant, pods)) for pods in (witness.before.values(), self.lab.list("Pod"))]
-        idle = {uid for uid, pod in witness.before.items() if not alive(pod)}
-        gone = [uid for uid in witness.removed - idle if not is_daemon(witness.latest[uid])]
+        gone = [uid for uid in witness.removed if was_evicted(witness.latest[uid])]
         homes, new_homes = (Counter(pod["spec"].get("nodeName") for pod in pods) for pods in (before, after))
         result = {"exit": max(codes), "seconds": round(seconds, 1), "pods": len(before), "evictions": len(gone),
                   "evictedAgain": sum(uid not in witness.before for uid in gone),
@@ -131,12 +131,13 @@ def drain(bench: Bench) -> Targets:
 
 
 def roll(bench: Bench) -> Targets:
+    """Placement is advisory, as some generated pods break their own spread so badly that no node would take them."""
     for seed in bench.args.seeds:
-        bench.start(generated(seed, True), "daemonset", "podgc")
+        bench.start(generated(seed, True), "daemonset", "deployment", "podgc")
         then = shlex.join([sys.executable, replace_node.__file__, str(bench.lab.home)])
         result = bench.measure(f"roll, seed {seed}", [bench.execute(
             "drain", "--selector=pool", *AS_KUBECTL, "--max-unavailable=10", "--afterwards=replaced", "--then", then,
-            *bench.args.flag)])
+            "--surge", "--placement=advisory")])
         old = [node for node in bench.lab.list("Node") if not node["metadata"]["name"].endswith("-new")]
         yield f"every node replaced ({len(old)} left)", not old and result["exit"] == 0
         yield (f"at most 1.05 evictions for each pod ({result['evictions'] / result['pods']:.3f})",
@@ -207,7 +208,6 @@ def main() -> None:
     parser.add_argument("rehome", type=Path, help="the path of its binary")
     parser.add_argument("trial", choices=list(trials))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="drain and trace use only the first")
-    parser.add_argument("--flag", action="append", default=[], help="one more flag for the rolling drain")
     parser.add_argument("--descheduler-results", type=Path, help="the results folder of rebalance.py")
     parser.add_argument("--trace", type=Path, help="the folder that holds the trace's CSV files")
     args = parser.parse_args()
