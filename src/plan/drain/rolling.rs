@@ -77,7 +77,7 @@ impl Rolling {
         Some(outcome.inspect(|index| draft.moves[*index].eviction.waits_for_node = true))
     }
 
-    /// Plays the nodes through in the given order, or else in the best of a few.
+    /// Plays the nodes through in the best of a few orders. Given an order, it goes only until some pod lacks a node.
     pub(super) fn attempt(
         self,
         drain: &Drain,
@@ -87,11 +87,16 @@ impl Rolling {
         order: Option<&[Str]>,
     ) -> Attempt {
         let at_once = self.at_once.map_or(nodes.len(), |most| most.of(nodes.len() as i64).max(1) as usize);
-        let roll = Roll { rolling: self, drain, view, request, at_once };
+        let roll = Roll { rolling: self, drain, view, request, at_once, is_trial: order.is_some() };
         let orders = order.map_or_else(|| roll.orders(nodes), |order| vec![order.to_vec()]).into_iter().unique();
         let badness = |attempt: &Attempt| {
             let held = attempt.plan.fleet.nodes.iter().filter(|fate| fate.batch.is_none()).count();
-            (held, attempt.plan.evictions.len())
+            let homeless = attempt
+                .plan
+                .evictions
+                .iter()
+                .filter(|it| it.replaced && (it.destination.is_none() || it.waits_for_node));
+            (held, homeless.count() + attempt.plan.evictions.len())
         };
         orders
             .map(|order| Attempt { order: order.clone(), ..roll.settle(order) })
@@ -106,6 +111,8 @@ struct Roll<'a> {
     view: &'a View,
     request: &'a Request,
     at_once: usize,
+    /// Only its wants matter.
+    is_trial: bool,
 }
 
 impl Roll<'_> {
@@ -153,6 +160,9 @@ impl Roll<'_> {
             for attempt in blocked.into_values() {
                 append(&mut held.plan, attempt.plan);
                 held.wants.extend(attempt.wants);
+            }
+            if self.is_trial && !held.wants.is_empty() {
+                return held;
             }
         }
     }
