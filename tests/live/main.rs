@@ -11,6 +11,7 @@ mod control;
 mod doubles;
 mod drain;
 mod exposed;
+mod fleet;
 #[path = "../suite/server/harness.rs"]
 mod harness;
 mod lab;

@@ -1,0 +1,202 @@
+//! Rolling drains, surges, deadlines and consolidations, carried out.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use itertools::Itertools;
+use rehome::api::pb::NodeState;
+use serde_json::{Value, json};
+
+use crate::{
+    harness::eventually,
+    lab::{Lab, pod_path},
+    served::Served,
+    support::{Cluster, HOST, app, entries, text},
+    witness::{is_ready, owner},
+};
+
+const WIKI: &str = "/apis/apps/v1/namespaces/default/deployments/wiki";
+
+fn write_script(lab: &Lab, name: &str, line: &str) {
+    lab.site.write(name, format!("#!/bin/sh\nexport PATH='{}'\n{line}\n", std::env::var("PATH").unwrap()));
+    fs::set_permissions(lab.site.path(name), fs::Permissions::from_mode(0o700)).unwrap();
+}
+
+async fn await_empty(served: &Served<'_>, id: &str, node: &str) {
+    eventually("an empty node", async || {
+        let nodes = served.progress(id).await.nodes;
+        nodes.into_iter().find(|it| it.name == node && it.state() == NodeState::Empty)
+    })
+    .await;
+}
+
+/// Each node, with "cordoned" and "tainted" where they hold.
+async fn marks(lab: &Lab) -> Vec<String> {
+    let describe = |node: &Value| {
+        let cordoned = (node["spec"]["unschedulable"] == true).then_some("cordoned");
+        let tainted = (!entries(&node["spec"]["taints"]).is_empty()).then_some("tainted");
+        [Some(text(&node["metadata"]["name"])), cordoned, tainted].into_iter().flatten().join(" ")
+    };
+    lab.list("/api/v1/nodes").await.iter().map(describe).collect()
+}
+
+fn removed(lab: &Lab) -> Vec<String> {
+    lab.evictions().into_iter().filter(|asked| asked.status < 300).map(|asked| asked.pod).sorted().collect()
+}
+
+#[tokio::test]
+async fn a_roll_of_reboots_waits_for_each_node_and_resumes_after_a_failed_command() {
+    let cluster = Cluster::of(["n1", "n2", "n3"])
+        .with(app("local", 1.0).pinned("n1"))
+        .with(app("api", 1.0).on(["n2", "n2", "n3", "n3"]).max_unavailable(1));
+    let lab = Lab::with(&cluster).await;
+    let (served, witness) = (lab.served("").await, lab.witness().await);
+    let id = served.plan("drain n1 n2 n3 --afterwards rebooted --max-unavailable 1").await;
+    served.approve(&id).await;
+    await_empty(&served, &id, "n1").await;
+    assert!(served.run(&format!("report-back {id} n2")).await.exits(1).contains("not yet"));
+
+    let ready = |status| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
+    lab.patch("/api/v1/nodes/n1/status", ready("False")).await;
+    served.run(&format!("report-back {id} n1")).await.exits(0);
+    served.waits(&id, "n1 was reported back, but is not Ready").await;
+    assert_eq!(marks(&lab).await, ["n1", "n2 tainted", "n3 tainted"]);
+    assert_eq!(removed(&lab), ["local-0"]);
+    lab.patch("/api/v1/nodes/n1/status", ready("True")).await;
+
+    write_script(&lab, "fails", "exit 7");
+    let failed = served.run(&format!("approve {id} --then ./fails")).await;
+    assert!(failed.exits(1).contains("exit status: 7"), "{failed:#?}");
+    assert_eq!(marks(&lab).await, ["n1", "n2 cordoned", "n3"]);
+
+    // A shell would take this name apart.
+    write_script(&lab, "note;$x", r#"echo "$# $1" >> noted"#);
+    served.run(&format!("approve {id} --then ./note;$x")).await.exits(0);
+    assert_eq!(fs::read_to_string(lab.site.path("noted")).unwrap(), "1 n2\n1 n3\n");
+    assert_eq!(marks(&lab).await, ["n1", "n2", "n3"]);
+    assert_eq!(removed(&lab), ["api-0", "api-1", "api-2", "api-3", "local-0"]);
+    assert!(lab.pods_on("n1").await.iter().any(|pod| pod.starts_with("local-")));
+    assert_eq!(witness.stop(&lab).await.most_down(), 0);
+}
+
+#[tokio::test]
+async fn a_roll_of_replacements_also_moves_the_pods_that_its_first_batch_brings_about() {
+    let cluster = Cluster::of(["n1", "n2", "n3"]).with(app("api", 1.0).on(["n1", "n2", "n2", "n3", "n3"]));
+    let lab = Lab::with(&cluster).await;
+    let (witness, root) = (lab.witness().await, env!("CARGO_MANIFEST_DIR"));
+    write_script(&lab, "replace", &format!("exec '{root}/lab/replace_node.py' '{}' $1", lab.home.display()));
+    let roll = format!("plan drain -l {HOST} --afterwards replaced --max-unavailable 1 --execute --then ./replace");
+    lab.run(&roll).await.exits(0);
+    assert_eq!(marks(&lab).await, ["n1-new", "n2-new", "n3-new"]);
+    let pods = lab.list("/api/v1/pods").await;
+    assert!(
+        pods.len() == 5 && pods.iter().all(|pod| is_ready(pod) && text(&pod["spec"]["nodeName"]).ends_with("-new"))
+    );
+    assert_eq!((removed(&lab).len(), witness.stop(&lab).await.most_down()), (6, 0));
+}
+
+async fn wiki_lab(flags: &str) -> Lab {
+    let cluster = Cluster::of(["n1", "n2", "n3"]).with(app("wiki", 1.0).on(["n1"]).min_available(1));
+    let lab = Lab::start(&cluster.items, &format!("--also deployment {flags}")).await;
+    lab.grant("surge").await;
+    lab
+}
+
+/// Waits until the Deployment has this count, and has a surge's note just if that is 2.
+async fn await_count(lab: &Lab, count: u32) {
+    let wiki =
+        eventually("a count", async || Some(lab.get(WIKI).await).filter(|it| it["spec"]["replicas"] == count)).await;
+    assert_eq!(wiki["metadata"]["annotations"]["rehome.io/set"].is_string(), count == 2, "{wiki:#}");
+}
+
+#[tokio::test]
+async fn a_lone_replica_under_a_budget_surges_and_is_never_down() {
+    let lab = wiki_lab("").await;
+    let witness = lab.witness().await;
+    lab.run("plan drain n1 --surge --execute").await.exits(0);
+    await_count(&lab, 1).await;
+    eventually("one pod", async || (lab.list("/api/v1/pods").await.len() == 1).then_some(())).await;
+    assert_eq!((removed(&lab), lab.pods_on("n1").await), (vec!["wiki-0".into()], vec![]));
+    let is_down = |pods: &crate::witness::Pods| !pods.values().any(|pod| owner(pod) == "wiki-rs" && is_ready(pod));
+    assert_eq!(witness.stop(&lab).await.peak(|pods| is_down(pods).into()), 0);
+}
+
+#[tokio::test]
+async fn a_surge_is_undone_by_a_cancellation_a_failure_and_the_next_run_after_a_crash() {
+    let lab = wiki_lab("--start 3600").await;
+    let cancelled = lab.spawn("plan drain n1 --surge --execute");
+    await_count(&lab, 2).await;
+    cancelled.signal("INT").await;
+    cancelled.exits(1).await;
+    await_count(&lab, 1).await;
+
+    let crashed = lab.spawn("plan drain n1 --surge --execute");
+    await_count(&lab, 2).await;
+    drop(crashed);
+    lab.run("plan drain n3 --execute").await.exits(0);
+    await_count(&lab, 1).await;
+
+    lab.run("budgets --wait-limit 3s").await.exits(0);
+    assert!(lab.run("plan drain n1 --surge --execute").await.exits(1).contains("extra replica"));
+    await_count(&lab, 1).await;
+    assert_eq!(removed(&lab), [""; 0]);
+}
+
+#[tokio::test]
+async fn d6_a_deadline_passes_windows_and_caps_and_deletes_past_a_budget_only_if_allowed() {
+    let graced = |name| app(name, 1.0).spec(json!({"terminationGracePeriodSeconds": 90}));
+    let cluster = Cluster::of(["n1", "n2"])
+        .with(graced("slow").on(["n1"]).min_available(1))
+        .with(graced("pair").on(["n1", "n1"]))
+        .with(graced("build").on(["n1"]).annotate("karpenter.sh/do-not-disrupt", "true"));
+    // No replacement is ever ready, so only its last start lets the second of the pair go.
+    let lab = Lab::start(&cluster.items, "--start 3600").await;
+    lab.grant("delete").await;
+    let served = lab.served("").await;
+    served.budgets("--in-flight total=0 --window @yearly;1s").await;
+    let late = served.plan("drain n1 --deadline 1s").await;
+
+    served.run("plan drain n1 --cluster lab --deadline 98s --execute").await.exits(3);
+    assert_eq!(removed(&lab), ["build-0", "pair-0", "pair-1"]);
+    assert!(served.run(&format!("approve {late}")).await.exits(1).contains("its deadline passed"));
+
+    let plan = served.json("plan drain n1 --cluster lab --deadline 98s --allow-budget-violations --execute").await;
+    let deletions = lab.evictions().into_iter().filter(|asked| asked.is_deletion);
+    assert_eq!(deletions.map(|asked| (asked.pod, asked.grace)).collect_vec(), [("slow-0".into(), None)]);
+    let time = |value: &Value| text(value).parse::<jiff::Timestamp>().unwrap();
+    let deleted = served.audit("--kind deleted").await;
+    assert!(time(&deleted[0]["time"]) >= time(&plan["plan"]["evictions"][0]["lastStart"]));
+}
+
+#[tokio::test]
+async fn c2_a_consolidation_stops_for_a_protected_pod_that_arrives_after_planning() {
+    let cluster = Cluster::of(["n1", "n2"])
+        .with(app("web", 1.0).on(["n1", "n2"]))
+        .with(app("load", 5.0).pinned("n2"))
+        .patch("Pod", "web-1", json!({"metadata": {"labels": {"old": "yes"}}}));
+    let lab = Lab::start(&cluster.items, "--start 3").await;
+    let served = lab.served("").await;
+    let estimate = async || {
+        let flags = "--pod-selector old --placement advisory --grace-period 0";
+        let plan = served.json(&format!("plan drain n2 --cluster lab {flags}")).await;
+        text(&plan["plan"]["summary"]["estimatedDuration"]).trim_end_matches('s').parse::<u32>().unwrap_or(0)
+    };
+    assert_eq!(estimate().await, 0);
+
+    let id = served.plan("consolidate").await;
+    let metadata = json!({"name": "build", "annotations": {"karpenter.sh/do-not-disrupt": "true"}});
+    let spec = json!({"nodeName": "n1", "containers": [{"name": "main", "image": "app:1"}]});
+    lab.create("/api/v1/namespaces/default/pods", json!({"metadata": metadata, "spec": spec})).await;
+    let is_seen = async || served.run("explain --pod default/build --cluster lab").await.status == 0;
+    eventually("the mirror to see build", async || is_seen().await.then_some(())).await;
+    served.approve(&id).await;
+    assert!(served.ends(&id, 1).await.contains("karpenter.sh/do-not-disrupt"));
+    assert_eq!(removed(&lab), [""; 0]);
+
+    lab.delete(&pod_path("build")).await;
+    eventually("build to go", async || (!is_seen().await).then_some(())).await;
+    write_script(&lab, "note", "echo $1 >> noted");
+    served.run(&format!("approve {id} --then ./note")).await.exits(0);
+    assert_eq!(fs::read_to_string(lab.site.path("noted")).unwrap(), "n1\n");
+    assert_eq!((marks(&lab).await, removed(&lab)), (vec!["n1 cordoned".into(), "n2".into()], vec!["web-0".into()]));
+    assert!(estimate().await >= 2, "the start-up that was just seen counts for the other replica");
+}
