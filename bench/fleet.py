@@ -194,7 +194,7 @@ def trace(bench: Bench) -> Targets:
         flags = [f"--price={name}={price(node)}" for name, node in nodes.items()]
         started = time.time()
         answer = subprocess.check_output(
-            [bench.args.rehome, "plan", "consolidate", *flags, "--snapshot=-", f"--now={gencluster.NOW}", "-o", "json"],
+            [bench.args.rehome.resolve(), "plan", "consolidate", *flags, "--snapshot=-", "-o", "json"],
             input=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}).encode())
         summary, total = json.loads(answer)["plan"]["summary"], sum(map(price, nodes.values()))
         bound = math.floor(total - max(least_kept(each, price) for each in ("cpu", "memory", tracecluster.GPU)))
