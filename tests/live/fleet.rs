@@ -96,6 +96,8 @@ async fn a_roll_of_replacements_also_moves_the_pods_that_its_first_batch_brings_
 
 async fn wiki_lab(flags: &str) -> Lab {
     let cluster = Cluster::of(["n1", "n2", "n3"]).with(app("wiki", 1.0).on(["n1"]).min_available(1));
+    // The Deployment's controller lets go of a ReplicaSet that its selector does not match.
+    let cluster = cluster.patch("ReplicaSet", "wiki-rs", json!({"metadata": {"labels": {"app": "wiki"}}}));
     let lab = Lab::start(&cluster.items, &format!("--also deployment {flags}")).await;
     lab.grant("surge").await;
     lab
