@@ -121,3 +121,27 @@ impl Kubernetes {
         Ok(StepReport::new(Outcome::Done, 200, ""))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_answer_of_the_eviction_api_has_its_handling() {
+        for (status, message, expected) in [
+            (400, "name in URL does not match name in Eviction object", Outcome::Refused),
+            (403, "pods \"a\" is forbidden: User cannot create resource \"pods/eviction\"", Outcome::Refused),
+            (403, "poddisruptionbudget.policy \"a\" is forbidden: pod disruption budget is negative", Outcome::Retry),
+            (403, "DisruptedPods map too big - too many evictions not confirmed by PDB controller", Outcome::Retry),
+            (403, "unable to create new content in namespace a because it is being terminated", Outcome::Retry),
+            (409, "the object has been modified", Outcome::Retry),
+            (429, "Cannot evict pod as it would violate the pod's disruption budget.", Outcome::Retry),
+            (500, "This pod has more than one PodDisruptionBudget", Outcome::Refused),
+            (500, "Internal error occurred: failed calling webhook \"a\"", Outcome::Retry),
+            (504, "Timeout: request did not complete within requested timeout", Outcome::Unknown),
+            (0, "connection reset", Outcome::Unknown),
+        ] {
+            assert_eq!(outcome(&Fault::new(status, message), Removal::Evict), expected, "{message}");
+        }
+    }
+}

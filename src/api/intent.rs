@@ -36,6 +36,18 @@ pub(super) fn pod_name<'t>(field: &str, text: &'t str) -> Result<(&'t str, &'t s
     parts.ok_or_else(|| Invalid::field(field, format!("expected NAMESPACE/NAME but found {text:?}")))
 }
 
+fn node_label(asked: &pb::Drain) -> Result<Option<(Str, Str)>, Invalid> {
+    let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    match asked.node_label.split_once('=') {
+        _ if asked.node_label.is_empty() => Ok(None),
+        _ if asked.rolling.is_some() => Err(Invalid::field("drain.node_label", "cannot be given for a rolling drain")),
+        Some((key, value)) if !key.is_empty() && is_plain(key) && is_plain(value) => {
+            Ok(Some((key.into(), value.into())))
+        }
+        _ => Err(Invalid::field("drain.node_label", format!("expected KEY=VALUE but found {:?}", asked.node_label))),
+    }
+}
+
 fn drain(asked: &pb::Drain) -> Result<Drain, Invalid> {
     Ok(Drain {
         nodes: asked.nodes.iter().map(Str::new).collect(),
@@ -49,6 +61,7 @@ fn drain(asked: &pb::Drain) -> Result<Drain, Invalid> {
         surge: asked.surge,
         rolling: asked.rolling.as_ref().map(fleet::rolling).transpose()?,
         deadline: asked.deadline.as_ref().map(fleet::deadline).transpose()?,
+        node_label: node_label(asked)?,
     })
 }
 

@@ -103,6 +103,7 @@ impl From<&NodeStep> for pb::NodeStep {
         let change = match change {
             NodeChange::Cordon => pb::node_step::Change::Cordon(true),
             NodeChange::Taint(taint) => pb::node_step::Change::Taint(taint.to_string()),
+            NodeChange::Label(key, value) => pb::node_step::Change::Label(format!("{key}={value}")),
         };
         Self { node: node.as_str().into(), change: Some(change) }
     }

@@ -103,6 +103,7 @@ impl pb::NodeStep {
         match &self.change {
             Some(pb::node_step::Change::Cordon(_)) => "cordon".into(),
             Some(pb::node_step::Change::Taint(taint)) => format!("taint with {taint} while the plan runs"),
+            Some(pb::node_step::Change::Label(label)) => format!("label with {label}"),
             None => String::new(),
         }
     }

@@ -134,6 +134,7 @@ fn node_steps(page: &mut Page, steps: &[pb::NodeStep]) {
         match change {
             pb::node_step::Change::Cordon(_) => format!("First cordon {nodes}."),
             pb::node_step::Change::Taint(taint) => format!("First taint {nodes} with {taint}."),
+            pb::node_step::Change::Label(label) => format!("First label {nodes} with {label}."),
         }
     }));
 }

@@ -57,11 +57,12 @@ impl Turn {
         let mut steps = Vec::new();
         for (_, run_at, index) in due {
             let run = &runs[run_at];
-            if rooms[run_at] > 0
+            let needed = usize::from(run.order.is_paced(index));
+            if rooms[run_at] >= needed
                 && steps.len() < MOST_STEPS
                 && let Some(action) = self.try_step(&mut round, run, index)
             {
-                rooms[run_at] -= 1;
+                rooms[run_at] -= needed;
                 steps.push(self.hand_out((&run.id, index), action, agent));
             }
         }
@@ -75,7 +76,9 @@ impl Turn {
     }
 
     fn room_in_batch(&self, run: &Run) -> usize {
-        let is_held = |index: &usize| run.stage(*index).lease_end().is_some_and(|end| end > self.now);
+        let is_held = |index: &usize| {
+            run.stage(*index).lease_end().is_some_and(|end| end > self.now) && run.order.is_paced(*index)
+        };
         let is_slow = !run.order.is_urgent && run.head.ending.is_none();
         let batch = if is_slow { run.head.batch as usize } else { usize::MAX };
         batch.saturating_sub((0..run.statuses.len()).filter(is_held).count())

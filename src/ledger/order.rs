@@ -239,7 +239,7 @@ impl Order {
     }
 
     pub(super) fn push_mark(&mut self, target: Option<pb::Target>, setting: Setting, after: Vec<usize>) -> usize {
-        let is_lasting = matches!(setting, Setting::Cordon(_));
+        let is_lasting = matches!(setting, Setting::Cordon(_) | Setting::Label(_));
         self.push(
             Task::Mark { mark: pb::Mark { target, setting: Some(setting), expire_time: None }, is_lasting },
             after,
@@ -249,6 +249,9 @@ impl Order {
     pub(super) fn change_node(&mut self, view: &View, node: &str, change: &NodeChange) -> usize {
         let setting = match change {
             NodeChange::Cordon => Setting::Cordon(true),
+            NodeChange::Label(key, value) => {
+                Setting::Label(pb::MarkEntry { key: key.to_string(), value: value.to_string() })
+            }
             NodeChange::Taint(taint) => {
                 let (key, value, effect) = (taint.key.to_string(), taint.value.to_string(), taint.effect.to_string());
                 Setting::Taint(pb::MarkTaint { key, value, effect })
@@ -303,6 +306,16 @@ impl Order {
             Task::Mark { mark, .. } => Some(mark),
             Task::Unmark(mark) => self.mark(*mark),
             _ => None,
+        }
+    }
+
+    /// Whether the slow start binds the step. Cordons prove nothing about evictions, so they do not speed it up.
+    pub(super) fn is_paced(&self, index: usize) -> bool {
+        let is_surge = || self.mark(index).is_some_and(|mark| matches!(mark.setting, Some(Setting::SurgeFrom(_))));
+        match self.steps[index].task {
+            Task::Remove { .. } => true,
+            Task::Mark { .. } => is_surge(),
+            _ => false,
         }
     }
 

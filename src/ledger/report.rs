@@ -39,7 +39,7 @@ impl Turn {
             });
         };
         self.change_head(at.0, |head| match outcome {
-            Outcome::Done | Outcome::Gone => head.batch += u32::from(!head.has_stumbled),
+            Outcome::Done | Outcome::Gone => head.batch += u32::from(!head.has_stumbled && order.is_paced(at.1)),
             Outcome::Retry => {}
             Outcome::Refused | Outcome::Unknown | Outcome::Unspecified => head.has_stumbled = true,
         });

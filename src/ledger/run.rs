@@ -29,7 +29,7 @@ pub(super) struct Head {
     pub ending: Option<pb::PlanState>,
     pub ended: Option<Timestamp>,
     pub message: String,
-    /// The most steps that agents may hold at once. Each success adds one, so it doubles with each batch.
+    /// The most paced steps that agents may hold at once. Each success adds one, so it doubles with each batch.
     pub batch: u32,
     /// A failure has stopped that growth.
     pub has_stumbled: bool,

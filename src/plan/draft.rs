@@ -97,6 +97,7 @@ impl<'v> Draft<'v> {
         match &change {
             NodeChange::Cordon => self.overlay.set_cordon(node, true),
             NodeChange::Taint(taint) => self.overlay.set_taint(node, taint, true),
+            NodeChange::Label(..) => {}
         }
         self.node_steps.push(NodeStep { node: self.view.nodes().name(node).clone(), change });
     }

@@ -129,4 +129,6 @@ pub enum NodeChange {
     Cordon,
     /// Lasts only while the plan runs.
     Taint(Taint),
+    /// A key and a value. It lasts as a cordon does.
+    Label(Str, Str),
 }

@@ -34,8 +34,11 @@ async fn only_a_current_approval_acts_and_a_cancellation_undoes_only_what_its_pl
     ] {
         assert!(served.run(&format!("approve {id}")).await.exits(1).contains(cause));
     }
-    let (expiring, wide, narrow) =
-        (served.plan("drain n3").await, served.plan("drain n1 n2 n3").await, served.plan("drain n3").await);
+    let (expiring, wide, narrow) = (
+        served.plan("drain n3").await,
+        served.plan("drain n1 n2 n3 --node-label stage=out").await,
+        served.plan("drain n3").await,
+    );
     assert!(served.run(&format!("watch {wide}")).await.exits(1).contains("has not been approved"));
     served.budgets("--pause").await;
     assert!(served.run(&format!("approve {expiring} --valid-for 1s --wait")).await.exits(1).contains("expired"));
@@ -48,13 +51,16 @@ async fn only_a_current_approval_acts_and_a_cancellation_undoes_only_what_its_pl
     }
     assert_eq!([refusal(&served, "n1").await, refusal(&served, "n4").await], ["NodeDraining", ""]);
     assert!(text(&lab.node("n1").await["metadata"]["annotations"]["rehome.io/set"]).contains(&wide));
+    assert_eq!(lab.node("n2").await["metadata"]["labels"]["stage"], "out");
     let cordons = async || [lab.is_cordoned("n1").await, lab.is_cordoned("n2").await, lab.is_cordoned("n3").await];
     served.run(&format!("cancel {wide} --wait")).await.exits(0);
     assert_eq!(cordons().await, [false, true, true]);
     served.run(&format!("cancel {narrow} --wait")).await.exits(0);
     assert_eq!(cordons().await, [false, true, false]);
     assert!(lab.node("n3").await["metadata"]["annotations"].is_null() && refusal(&served, "n1").await.is_empty());
-    assert!(lab.writes().iter().all(|write| write["verb"] == "patch" && write["objectRef"]["name"] != "n2"));
+    assert!(lab.writes().iter().all(|write| write["verb"] == "patch"));
+    assert!(lab.writes().iter().all(|it| it["objectRef"]["name"] != "n2" || it["requestObject"]["spec"].is_null()));
+    assert!(lab.node("n2").await["metadata"]["labels"]["stage"].is_null());
     assert!(served.run(&format!("approve {wide}")).await.exits(1).contains("cancelled"));
 }
 
@@ -87,11 +93,16 @@ async fn a_replacement_that_stays_unready_halts_the_plan_and_ctrl_c_cancels_one(
 }
 
 #[tokio::test]
-async fn a_claim_sees_what_has_changed_since_planning() {
+async fn an_agent_cleans_up_after_a_crash_and_a_claim_sees_what_has_changed_since_planning() {
     let cluster =
         Cluster::of(["n1", "n2"]).with(app("web", 1.0).on(["n1", "n2"])).with(app("api", 1.0).on(["n1", "n2"]));
     let lab = Lab::with(&cluster.with(node("n3").cpus(0.5))).await;
+    let [left, others] = ["left", "others"].map(|key| json!({"key": key, "effect": "PreferNoSchedule"}));
+    let note = json!([{"set": {"taint": left}, "plans": {"crashed": "2020-01-01T00:00:00Z"}}]).to_string();
+    let crash = json!({"metadata": {"annotations": {"rehome.io/set": note}}, "spec": {"taints": [left, others]}});
+    lab.patch("/api/v1/nodes/n3", crash).await;
     let served = lab.served("").await;
+    assert_eq!(lab.node("n3").await["spec"]["taints"], json!([others]));
     let (full, empty) = (served.plan("drain n1").await, served.plan("drain n3").await);
     lab.patch(&pod_path("api-0"), json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})).await;
     let late = json!({"nodeName": "n3", "containers": [{"name": "main", "image": "app:1"}]});

@@ -98,6 +98,16 @@ async fn one_process_empties_three_nodes_and_records_just_what_happened() {
 
     let trail = lab.run("audit --limit 100000 -o json").await.json();
     let evicted = assert_whole(&lab, entries(&trail["events"]));
+    let (mut held, mut accepted) = (0, 0);
+    for event in entries(&trail["events"]).iter().rev() {
+        match text(&event["kind"]) {
+            "AUDIT_KIND_CLAIMED" => held += 1,
+            "AUDIT_KIND_EVICTED" => (held, accepted) = (held - 1, accepted + 1),
+            "AUDIT_KIND_REFUSED" => held -= 1,
+            _ => {}
+        }
+        assert!(held <= accepted + 1, "the start was not slow: {held} claims after {accepted} evictions");
+    }
     let id = text(&trail["events"][0]["planId"]);
     let events = lab.list("/api/v1/events?fieldSelector=reason%3DRehomed").await;
     let explained = events.iter().filter(|event| text(&event["message"]) == format!("Drain (plan {id})"));

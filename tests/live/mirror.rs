@@ -59,19 +59,25 @@ async fn a_lagging_watch_cannot_spend_a_budget_twice_and_no_secret_leaves_the_cl
 
 #[tokio::test]
 async fn the_claims_of_a_dead_agent_keep_their_slots_and_each_pod_is_evicted_once() {
-    let cluster = Cluster::of(["n1", "n2"]).with(app("a", 1.0).on(["n1", "n2"])).with(app("b", 1.0).on(["n1", "n2"]));
+    let cluster = Cluster::of(["n1", "n2"])
+        .with(app("a", 1.0).on(["n1", "n2"]))
+        .with(app("b", 1.0).on(["n1", "n2"]))
+        .with(app("c", 1.0).on(["n1", "n2"]));
     let lab = Lab::with(&cluster).await;
     let (mut served, tap) = tapped(&lab).await;
     let id = served.plan("drain n1").await;
     served.approve(&id).await;
     served.waits(&id, "cap of 0").await;
 
+    // One eviction that goes well lets the agent hold two steps.
+    served.budgets("--in-flight 2 --per-period 1h:1").await;
+    eventually("an eviction", async || served.audit("--kind evicted").await.pop()).await;
     tap.state().blocks = Some("ReportSteps");
-    served.budgets("--in-flight 1").await;
-    eventually("an eviction that is not reported", async || lab.evictions().pop()).await;
+    served.budgets("--per-period 1h:2").await;
+    eventually("an eviction that is not reported", async || lab.evictions().into_iter().nth(1)).await;
     tap.state().loses = Some("ClaimSteps");
-    served.budgets("--in-flight 2").await;
-    eventually("a claim that is not heard of", async || served.audit("--kind claimed").await.get(1).cloned()).await;
+    served.budgets("--per-period 1h:3").await;
+    eventually("a claim that is not heard of", async || served.audit("--kind claimed").await.get(2).cloned()).await;
 
     let (silent, standby) = (&served.agent, lab.agent(&served.server.address, ""));
     standby.logged("has an agent").await;
@@ -80,12 +86,12 @@ async fn the_claims_of_a_dead_agent_keep_their_slots_and_each_pod_is_evicted_onc
     served.ends(&id, 0).await;
     assert_eq!(
         lab.evictions().iter().map(|asked| (&*asked.pod, asked.status)).sorted().collect_vec(),
-        [("a-0", 201), ("b-0", 201)]
+        [("a-0", 201), ("b-0", 201), ("c-0", 201)]
     );
     let evicted = served.audit("--kind evicted").await;
     assert_eq!(
         evicted.iter().map(|event| text(&event["answer"]).starts_with("no answer")).collect_vec(),
-        [true, false]
+        [false, true, false]
     );
 
     served.agent.signal("TERM").await;

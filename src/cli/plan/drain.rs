@@ -49,6 +49,9 @@ pub struct Drain {
     /// Evict what can go from a node even if another pod blocks it
     #[arg(long)]
     partial: bool,
+    /// Label each node that is cordoned, such as node.kubernetes.io/exclude-from-external-load-balancers=true
+    #[arg(long, value_name = "KEY=VALUE")]
+    node_label: Option<String>,
     /// Accepted as in kubectl. The pods of DaemonSets always stay, and never block
     #[arg(long)]
     ignore_daemonsets: bool,
@@ -135,6 +138,7 @@ impl IntentFlags for Drain {
             skip_wait_for_delete_timeout_seconds: self.skip_wait_for_delete_timeout,
             wait_for_jobs: self.wait_for_jobs,
             surge: self.surge,
+            node_label: self.node_label.unwrap_or_default(),
             rolling: self.rolling.read(),
             deadline: self.deadline.map(|within| pb::Deadline {
                 within: Some(time::duration(within)),

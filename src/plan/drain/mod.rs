@@ -45,6 +45,8 @@ pub struct Drain {
     pub surge: bool,
     pub rolling: Option<Rolling>,
     pub deadline: Option<Deadline>,
+    /// The key and value of a label for each node that is cordoned.
+    pub node_label: Option<(Str, Str)>,
 }
 
 impl Drain {
@@ -193,6 +195,12 @@ impl Drain {
         let Attempt { mut plan, wants, order } = attempt(view, None);
         plan.fleet.extra_nodes = extra_nodes::extra_nodes(view, wants, |grown| attempt(grown, Some(&order)).wants);
         plan.fleet.sort();
+        if let Some((key, value)) = &self.node_label {
+            let change = super::NodeChange::Label(key.clone(), value.clone());
+            let labels =
+                plan.node_steps.iter().map(|step| super::NodeStep { node: step.node.clone(), change: change.clone() });
+            plan.node_steps.extend(labels.collect_vec());
+        }
         Ok(plan)
     }
 
