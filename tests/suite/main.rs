@@ -13,6 +13,7 @@ mod habits;
 mod held;
 mod input;
 mod layers;
+mod ledger;
 mod library;
 mod preempt;
 mod preempt_optimum;
