@@ -12,11 +12,11 @@ mod strategy;
 
 pub use plugins::{Plugins, Stage};
 pub use policy::Policy;
-pub use round::{Attempt, Round};
+pub use round::Round;
 pub use scene::Scene;
 pub use strategy::{Filter, Move, Outcome, Strategy};
 
-use self::scene::Survey;
+use self::{round::Refusals, scene::Survey};
 use super::{Draft, Measure, NodeChange, PlanError, Refusal};
 use crate::{
     cluster::{Effect, Kind, Pod, Taint, View},
@@ -25,6 +25,9 @@ use crate::{
 
 /// The key of the `PreferNoSchedule` taint that keeps replacements off the nodes being relieved.
 pub const STEERING_TAINT: &str = "rehome.io/relieving";
+
+/// Each sweep gains far less than the one before it.
+const MOST_SWEEPS: usize = 4;
 
 #[derive(Clone, Debug)]
 pub struct Rebalance {
@@ -51,12 +54,7 @@ impl Rebalance {
         if self.steer {
             self.taint_relieved_nodes(draft, &survey);
         }
-        for position in 0..policy.passes.len() {
-            if draft.is_cancelled() {
-                return Err(PlanError::Cancelled);
-            }
-            Round::new(draft, &mut survey, position).run();
-        }
+        self.sweep(draft, &mut survey)?;
         if draft.moves().is_empty() {
             draft.rollback(start);
         }
@@ -73,6 +71,27 @@ impl Rebalance {
         });
         draft.measures.extend(compared);
         Ok(true)
+    }
+
+    /// Runs the strategies in turn. Those that left a pod for want of a good place run again once others have moved.
+    fn sweep<'v>(&self, draft: &mut Draft<'v>, survey: &mut Survey<'v>) -> Result<(), PlanError> {
+        let mut refusals: Vec<Refusals> = self.policy.passes.iter().map(|_| Refusals::default()).collect();
+        // For each strategy, how many moves the plan had when its last turn began.
+        let mut begun = vec![None; refusals.len()];
+        for _ in 0..MOST_SWEEPS {
+            for (position, refusals) in refusals.iter_mut().enumerate() {
+                if draft.is_cancelled() {
+                    return Err(PlanError::Cancelled);
+                }
+                let moves = draft.moves().len();
+                if begun[position].replace(moves).is_none_or(|then| then < moves && refusals.may_change()) {
+                    *refusals = Round::new(draft, survey, position).run();
+                    survey.spoken = survey.spoken.max(position + 1);
+                }
+            }
+        }
+        refusals.into_iter().for_each(|refusals| refusals.explain(draft));
+        Ok(())
     }
 
     /// Puts a planned pod to each strategy of the name that chose it, until one still wants it gone.

@@ -10,13 +10,24 @@ use crate::{
     schedule::Overlay,
 };
 
-/// What came of nominating a pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Attempt {
-    Goes,
-    /// It stays because of where its replacement would land, which later moves can change.
-    NoGain,
-    Stays,
+/// Why pods stayed in one turn. The latest for each pod, as a strategy may try one more than once.
+#[derive(Default)]
+pub(super) struct Refusals<'v>(HashMap<usize, (&'v Pod, Vec<Reason>)>);
+
+impl<'v> Refusals<'v> {
+    fn note(&mut self, pod: &'v Pod, reasons: Vec<Reason>) {
+        self.0.insert(pod.id(), (pod, reasons));
+    }
+
+    /// Whether a pod stayed only because of where its replacement would land, which later moves can change.
+    pub fn may_change(&self) -> bool {
+        let is_about_place = |reason: &Reason| matches!(reason.code, Code::NoGain | Code::NoDestination);
+        self.0.values().any(|(_, reasons)| reasons.iter().all(is_about_place))
+    }
+
+    pub fn explain(self, draft: &mut Draft<'v>) {
+        self.0.into_values().for_each(|(pod, reasons)| draft.skip(pod, false, reasons));
+    }
 }
 
 /// What a [`Strategy`](super::Strategy) evicts through.
@@ -25,23 +36,28 @@ pub struct Round<'a, 'v> {
     survey: &'a mut Survey<'v>,
     position: usize,
     pass: &'v Pass,
-    /// The latest for each pod, as a strategy may try one more than once.
-    refusals: HashMap<usize, (&'v Pod, Vec<Reason>)>,
+    refusals: Refusals<'v>,
 }
 
 impl<'a, 'v> Round<'a, 'v> {
     pub(super) fn new(draft: &'a mut Draft<'v>, survey: &'a mut Survey<'v>, position: usize) -> Self {
         let pass = &survey.policy.passes[position];
-        Self { draft, survey, position, pass, refusals: HashMap::default() }
+        Self { draft, survey, position, pass, refusals: Refusals::default() }
     }
 
-    pub(super) fn run(mut self) {
+    pub(super) fn run(mut self) -> Refusals<'v> {
         self.pass.strategy.run(&mut self);
-        self.refusals.into_values().for_each(|(pod, reasons)| self.draft.skip(pod, false, reasons));
+        self.refusals
     }
 
     pub fn scene(&mut self) -> Scene<'_, 'v> {
         self.survey.scene(&mut self.draft.overlay, self.position)
+    }
+
+    /// How many pods this strategy has taken from the node, in this turn and earlier ones.
+    pub fn taken_from(&self, node: NodeId) -> usize {
+        let moves = self.draft.overlay.departures(node).iter().filter_map(|pod| self.draft.move_of(pod));
+        moves.filter(|index| self.survey.authors[*index] == self.position).count()
     }
 
     pub fn mark(&self) -> Mark {
@@ -55,13 +71,11 @@ impl<'a, 'v> Round<'a, 'v> {
         self.survey.cleared.retain(|_, index| *index < moves);
     }
 
-    /// Evicts the pod if the strategy has a complaint and nothing holds it. Otherwise the plan says what does.
-    pub fn evict(&mut self, pod: &'v Pod, node: NodeId) -> Attempt {
-        let Some(nominated) = self.nominate(pod, node) else { return Attempt::Stays };
-        let Err(Refusal { reasons }) = nominated else { return Attempt::Goes };
-        let attempt = if reasons.iter().all(|it| it.code == Code::NoGain) { Attempt::NoGain } else { Attempt::Stays };
-        self.refusals.insert(pod.id(), (pod, reasons));
-        attempt
+    /// Evicts the pod if the strategy has a complaint and nothing holds it, and says whether it did. The plan says
+    /// what holds a pod that stays.
+    pub fn evict(&mut self, pod: &'v Pod, node: NodeId) -> bool {
+        let nominated = self.nominate(pod, node);
+        nominated.is_some_and(|it| it.map_err(|Refusal { reasons }| self.refusals.note(pod, reasons)).is_ok())
     }
 
     /// Evicts all of these pods of one node, or none.
@@ -73,14 +87,14 @@ impl<'a, 'v> Round<'a, 'v> {
                 reasons.push(Reason::of_pod(Code::Protected, pod, "the policy's namespaces or selectors leave it out"));
             }
             if !reasons.is_empty() {
-                self.draft.skip(pod, false, reasons);
+                self.refusals.note(pod, reasons);
                 blocker.get_or_insert(pod);
             }
         }
         let mut order = pods.to_vec();
         let Some(blocker) = blocker.or_else(|| {
             self.draft.hardest_first(&mut order);
-            order.iter().copied().find(|pod| self.evict(pod, node) != Attempt::Goes)
+            order.iter().copied().find(|pod| !self.evict(pod, node))
         }) else {
             return;
         };
@@ -88,7 +102,7 @@ impl<'a, 'v> Round<'a, 'v> {
         let message = format!("{blocker} stays, so its node would not be emptied");
         let reason = Reason::new(Code::NodeBlocked, format_args!("Pod {blocker}"), message);
         for pod in pods.iter().filter(|pod| pod.id() != blocker.id()) {
-            self.draft.skip(pod, false, [reason.clone()]);
+            self.refusals.0.entry(pod.id()).or_insert((pod, Vec::new())).1.push(reason.clone());
         }
     }
 
@@ -132,6 +146,8 @@ impl<'a, 'v> Round<'a, 'v> {
             self.rollback(mark);
             return Err(Reason::of_pod(Code::Protected, pod, why).into());
         }
+        self.survey.authors.truncate(index);
+        self.survey.authors.push(position);
         if pod.is_finished() {
             self.survey.cleared.insert(pod.id(), index);
         }
@@ -148,7 +164,8 @@ fn objection<'v>(survey: &Survey<'v>, overlay: &mut Overlay<'v>, position: usize
         Outcome::Helps if passes[position].stage == Stage::Deschedule => return None,
         Outcome::Helps => {}
     }
-    let mut earlier = passes[..position].iter().enumerate().filter(|(_, pass)| pass.scope.covers(step.pod));
+    let earlier = passes[..position.max(survey.spoken)].iter().enumerate();
+    let mut earlier = earlier.filter(|(other, pass)| *other != position && pass.scope.covers(step.pod));
     let harm =
         earlier.find_map(|(position, pass)| match pass.strategy.weigh(&mut survey.scene(overlay, position), step) {
             Outcome::Harms(why) => Some(format!("{why}, which {} is against", pass.name)),

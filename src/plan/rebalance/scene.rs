@@ -23,6 +23,10 @@ pub(super) struct Survey<'v> {
     pub nodes: NodeSet,
     /// Finished pods that the plan evicts, each with its move. The overlay knows only pods that take room.
     pub cleared: HashMap<usize, usize>,
+    /// How many of the strategies have had a turn.
+    pub spoken: usize,
+    /// For each move, the position of its strategy.
+    pub authors: Vec<usize>,
     residents: OnceCell<Vec<Resident<'v>>>,
     notes: Vec<Notes<'v>>,
 }
@@ -38,7 +42,8 @@ impl<'v> Survey<'v> {
         let mut nodes = view.nodes().selected(&policy.nodes);
         view.nodes().iter().filter(|(_, node)| !node.is_ready()).for_each(|(id, _)| nodes.remove(id));
         let notes = policy.passes.iter().map(|_| Notes::default()).collect();
-        Self { policy, request, nodes, cleared: HashMap::default(), residents: OnceCell::new(), notes }
+        let (cleared, authors, residents) = Default::default();
+        Self { policy, request, nodes, cleared, spoken: 0, authors, residents, notes }
     }
 
     pub fn scene<'a>(&'a self, overlay: &'a mut Overlay<'v>, pass: usize) -> Scene<'a, 'v> {

@@ -41,7 +41,8 @@ pub trait Strategy: Debug + Send + Sync {
         0
     }
 
-    /// Evicts. By default, every pod with a complaint.
+    /// Evicts. By default, every pod with a complaint. It is called again if a pod stayed for want of a good place
+    /// and the plan has moved others since.
     fn run(&self, round: &mut Round) {
         for (pod, node) in round.scene().offenders() {
             round.evict(pod, node);

@@ -11,13 +11,10 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::usage::{Gauge, Thresholds, percent};
 use crate::{
     cluster::{NodeId, Pod},
-    plan::rebalance::{Attempt, Move, Outcome, Round, Scene, Strategy, arguments::require, preference::Tier},
+    plan::rebalance::{Move, Outcome, Round, Scene, Strategy, arguments::require, preference::Tier},
 };
 
 pub const NO_PROMETHEUS: &str = "Rehome cannot read usage from Prometheus: use the source KubernetesMetrics";
-
-/// A pod that one sweep leaves can find a place in the next, on a node that was cooled after its own.
-const MOST_SWEEPS: usize = 3;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -124,8 +121,8 @@ impl Cooling {
         pods.map(candidate).sorted_by_key(|candidate| candidate.tier).collect()
     }
 
-    /// Evicts at most `most` pods from a node, and returns how many.
-    fn cool(&self, round: &mut Round, node: NodeId, most: usize) -> usize {
+    /// Evicts at most `most` pods from a node.
+    fn cool(&self, round: &mut Round, node: NodeId, most: usize) {
         let (bounds, candidates) = (self.bounds(&round.scene()), self.candidates(&round.scene(), node));
         let excess_now = |scene: &Scene| {
             let used = self.gauge().node(scene, node).unwrap_or_default();
@@ -136,7 +133,7 @@ impl Cooling {
             let (mark, mut taken, mut excess) = (round.mark(), Vec::new(), excess_now(&round.scene()));
             while let Some(position) = choose(&untried, &excess).filter(|_| taken.len() < most) {
                 let candidate = untried.remove(position);
-                if round.evict(candidate.pod, node) == Attempt::Goes {
+                if round.evict(candidate.pod, node) {
                     taken.push(candidate);
                     excess = excess_now(&round.scene());
                 }
@@ -144,7 +141,7 @@ impl Cooling {
             // A later pod can make an earlier one needless. Then start again without it.
             let is_needless =
                 |it: &&Candidate| it.points.iter().zip(&excess).all(|(points, over)| points + over <= 0.0);
-            let Some(needless) = taken.iter().rposition(is_needless) else { return taken.len() };
+            let Some(needless) = taken.iter().rposition(is_needless) else { return };
             round.rollback(mark);
             taken.remove(needless);
             untried.extend(taken);
@@ -180,15 +177,8 @@ impl Strategy for Cooling {
             return;
         }
         let most = self.eviction_limits.node.map_or(usize::MAX, |most| most as usize);
-        let mut evicted = vec![0; round.scene().nodes().len()];
-        for _ in 0..MOST_SWEEPS {
-            let before: usize = evicted.iter().sum();
-            for (node, _) in self.hot_nodes(&round.scene()) {
-                evicted[node] += self.cool(round, node, most - evicted[node]);
-            }
-            if evicted.iter().sum::<usize>() == before {
-                break;
-            }
+        for (node, _) in self.hot_nodes(&round.scene()) {
+            self.cool(round, node, most.saturating_sub(round.taken_from(node)));
         }
     }
 

@@ -9,13 +9,11 @@ use serde::Deserialize;
 use super::states::owner_kinds;
 use crate::{
     cluster::{NodeId, Pod, Str, Workload},
-    plan::rebalance::{Attempt, Move, Outcome, Round, Scene, Strategy, preference::Tier},
+    plan::rebalance::{Move, Outcome, Round, Scene, Strategy, preference::Tier},
 };
 
 /// How many workloads take turns. What the overlay knows of each is kept for only so many.
 const MOST_AT_ONCE: usize = 256;
-/// How often a pod is tried, as other moves change the node that the scheduler favours.
-const MOST_TRIES: u32 = 4;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -98,17 +96,15 @@ impl Strategy for Duplicates {
         let by_workload = crowds.chunk_by(|(pod, ..), (other, ..)| are_twins(pod, other)).map(|crowds| {
             let pods = crowds.iter().flat_map(|(model, node, _)| {
                 let twins = view.pods_on(view.nodes().name(*node)).filter(|other| are_twins(model, other));
-                twins.map(|pod| (pod, *node, 1))
+                twins.map(|pod| (pod, *node))
             });
             pods.sorted_by_key(|(pod, ..)| Tier::of(view, pod)).collect::<VecDeque<_>>()
         });
         for turns in &by_workload.chunks(MOST_AT_ONCE) {
             let mut turns: VecDeque<_> = turns.collect();
             while let Some(mut pods) = turns.pop_front() {
-                let Some((pod, node, tries)) = pods.pop_front() else { continue };
-                if round.evict(pod, node) == Attempt::NoGain && tries < MOST_TRIES && !turns.is_empty() {
-                    pods.push_back((pod, node, tries + 1));
-                }
+                let Some((pod, node)) = pods.pop_front() else { continue };
+                round.evict(pod, node);
                 turns.push_back(pods);
             }
         }

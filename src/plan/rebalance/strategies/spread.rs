@@ -11,7 +11,7 @@ use crate::{
     cluster::{NodeId, Pod, SpreadConstraint, Topology, WhenUnsatisfiable},
     plan::{
         is_replaced,
-        rebalance::{Attempt, Move, Outcome, Round, Scene, Strategy, preference::Tier},
+        rebalance::{Move, Outcome, Round, Scene, Strategy, preference::Tier},
     },
 };
 
@@ -22,7 +22,7 @@ pub struct Spread {
     topology_balance_node_fit: Option<bool>,
 }
 
-/// The pods of one namespace that have one constraint.
+/// The pods of one namespace that have one constraint, and agree in its `matchLabelKeys`.
 struct Group<'v> {
     /// One of them, and the constraint's position in it.
     model: (&'v Pod, usize),
@@ -102,7 +102,9 @@ impl Spread {
         let (mut groups, mut places) = (Vec::new(), HashMap::default());
         for (pod, node) in scene.residents() {
             for position in self.enforced(pod) {
-                let key = (pod.namespace(), &pod.spec.topology_spread_constraints[position]);
+                let constraint = &pod.spec.topology_spread_constraints[position];
+                let revision: Vec<_> = constraint.match_label_keys.iter().map(|key| pod.labels().get(key)).collect();
+                let key = (pod.namespace(), constraint, revision);
                 let place = *places.entry(key).or_insert(groups.len());
                 if place == groups.len() {
                     groups.push(Group { model: (pod, position), members: Vec::new() });
@@ -114,7 +116,11 @@ impl Spread {
     }
 
     fn even_out<'v>(round: &mut Round<'_, 'v>, Group { model, mut members }: Group<'v>) {
-        let (view, mut awaited) = (round.scene().view(), 0);
+        let view = round.scene().view();
+        let awaits_node = |scene: Scene<'_, 'v>, pod: &Pod| {
+            scene.overlay.has_left(pod) && scene.overlay.copies(pod).is_empty() && is_replaced(view, pod)
+        };
+        let mut awaited = members.iter().filter(|(pod, _)| awaits_node(round.scene(), pod)).count();
         loop {
             let mut counts = Counts::of(&mut round.scene(), model);
             (0..awaited).for_each(|_| counts.expect_one());
@@ -125,8 +131,8 @@ impl Spread {
             members.sort_by_cached_key(|(pod, node)| (counts.at(*node), Reverse((Tier::of(view, pod), pod.key()))));
             loop {
                 let Some((pod, node)) = members.pop_if(|(_, node)| counts.at(*node) > ceiling) else { return };
-                if round.evict(pod, node) == Attempt::Goes {
-                    awaited += usize::from(round.scene().overlay.copies(pod).is_empty() && is_replaced(view, pod));
+                if round.evict(pod, node) {
+                    awaited += usize::from(awaits_node(round.scene(), pod));
                     break;
                 }
             }
