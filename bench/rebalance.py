@@ -53,7 +53,8 @@ def command(tool: str, binary: Path, trial: Trial, lab: Lab) -> list[str]:
                 "--client-connection-qps=1000", "--client-connection-burst=1000", "--disable-metrics",
                 "--bind-address=127.0.0.1", f"--secure-port={free_port()}"]
     scheduler = ["--scheduler-config", str(trial.scheduler)] if trial.scheduler else []
-    return [str(binary), "plan", "rebalance", "--policy", str(trial.policy), *scheduler, "-o", "json"]
+    return [str(binary), "plan", "rebalance", "--policy", str(trial.policy), *scheduler, "-o", "json",
+            "--database", str(lab.home / f"{time.time_ns()}.db")]
 
 
 def evictions(response: str) -> list[Object]:
@@ -107,7 +108,7 @@ def run(lab: Lab, tool: str, binary: Path, name: str, seed: int, stem: Path) -> 
     if tool == "rehome":
         result |= predicted(evictions(printed.read_text()), before, after)
     if tool == "rehome" and name == "balance":
-        again = subprocess.run(words, env={**os.environ, "KUBECONFIG": str(lab.kubeconfig)},
+        again = subprocess.run([*words, "--steer"], env={**os.environ, "KUBECONFIG": str(lab.kubeconfig)},
                                capture_output=True, text=True, check=False)
         result["secondPlan"] = len(evictions(again.stdout))
     return result

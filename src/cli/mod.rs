@@ -19,6 +19,7 @@ mod loading;
 mod names;
 mod output;
 mod plan;
+mod policy;
 mod progress;
 mod serve;
 mod session;
@@ -68,6 +69,8 @@ enum Command {
     Audit(audit::Audit),
     /// Show or change the budgets that all plans on a cluster share
     Budgets(budgets::Budgets),
+    /// Store a descheduler policy for the server to run at an interval, or show it
+    Policy(policy::Policy),
     /// List the mirrored clusters
     Clusters(agent::Clusters),
     /// Save the objects that planning reads, to plan offline or report a bug
@@ -100,6 +103,7 @@ pub fn main() -> ExitCode {
         Command::ReportBack(command) => block_on(command.run()),
         Command::Audit(command) => block_on(command.run()),
         Command::Budgets(command) => block_on(command.run()),
+        Command::Policy(command) => block_on(command.run()),
         Command::Clusters(command) => block_on(command.run()),
         Command::Agent(command) => block_on(command.run()),
         Command::Health(command) => block_on(command.run()),

@@ -13,6 +13,7 @@ use super::{
     budgets::{self, Scopes},
     moves::Move,
     order::Step,
+    rounds::Schedule,
     run::{Head, Status},
 };
 use crate::{
@@ -40,6 +41,8 @@ pub struct Ledger {
     pub(super) shutdowns: Arc<BTreeMap<Str, NodeShutdown>>,
     /// Until then, the scheduler is taken to ask where replacements should go.
     pub(super) steered_until: Timestamp,
+    pub(super) policy: Option<Arc<pb::StoredPolicy>>,
+    pub(super) schedule: Arc<Schedule>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +89,8 @@ pub struct NodeShutdown {
 pub(super) enum Entry {
     Whole(Box<Ledger>),
     Budgets(Arc<pb::Budgets>),
+    Policy(Option<Arc<pb::StoredPolicy>>),
+    Schedule(Arc<Schedule>),
     Run(String, Option<Arc<Run>>),
     Head(String, Head),
     Status(String, usize, Arc<Status>),
@@ -101,8 +106,8 @@ pub(super) enum Entry {
 
 impl Default for Ledger {
     fn default() -> Self {
-        let (runs, moves, spent, rests, rooms, shutdowns, steered_until) = Default::default();
-        Self { budgets: Arc::new(budgets::at_first()), runs, moves, spent, rests, rooms, shutdowns, steered_until }
+        let (runs, moves, spent, rests, rooms, shutdowns, steered_until, policy, schedule) = Default::default();
+        Self { budgets: Arc::new(budgets::at_first()), runs, moves, spent, rests, rooms, shutdowns, steered_until, policy, schedule }
     }
 }
 
@@ -123,6 +128,8 @@ impl Ledger {
         match entry {
             Entry::Whole(ledger) => *self = *ledger,
             Entry::Budgets(budgets) => self.budgets = budgets,
+            Entry::Policy(policy) => self.policy = policy,
+            Entry::Schedule(schedule) => self.schedule = schedule,
             Entry::Run(id, run) => set(&mut self.runs, id, run),
             Entry::Head(id, head) => self.change_run(&id, |run| run.head = head),
             Entry::Status(id, index, status) => self.change_run(&id, |run| run.statuses[index] = status),

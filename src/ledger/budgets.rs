@@ -29,11 +29,11 @@ pub(super) fn at_first() -> pb::Budgets {
 }
 
 /// Only for durations that have been checked.
-fn span(duration: Option<pbjson_types::Duration>) -> Option<SignedDuration> {
+pub(super) fn span(duration: Option<pbjson_types::Duration>) -> Option<SignedDuration> {
     time::read_duration("", duration).ok().flatten()
 }
 
-fn check_span(field: &str, duration: Option<pbjson_types::Duration>, least: i64) -> Result<(), Invalid> {
+pub(super) fn check_span(field: &str, duration: Option<pbjson_types::Duration>, least: i64) -> Result<(), Invalid> {
     let span = time::read_duration(field, duration)?.unwrap_or_default();
     if (SignedDuration::from_secs(least)..=LONGEST_SPAN).contains(&span) {
         return Ok(());

@@ -24,6 +24,8 @@ use crate::{
 
 /// How long an agent has to carry out a step and report.
 pub const LEASE: SignedDuration = SignedDuration::from_secs(20);
+/// How soon a step is checked again that would gain nothing as things stand.
+const RETRY_FOR_GAIN: SignedDuration = SignedDuration::from_secs(1);
 /// The most steps in one answer.
 const MOST_STEPS: usize = 256;
 
@@ -222,7 +224,11 @@ impl Turn {
     }
 
     fn refuse(&mut self, at: At, refusal: Refusal, is_essential: bool) {
-        let is_pointless = refusal.reasons.iter().any(|reason| reason.code == Code::NoGain);
+        // Each move of the plan changes which node the scheduler favours next.
+        let is_stirring = self.ledger.moves.values().any(|open| open.step().is_some_and(|(id, _)| id == at.0));
+        let mut no_gains = refusal.reasons.iter().filter(|reason| reason.code == Code::NoGain).peekable();
+        let retry = no_gains.peek().map(|_| self.now + RETRY_FOR_GAIN);
+        let is_pointless = no_gains.any(|reason| !(reason.waiting_helps && is_stirring));
         // Pods on their way out still hold room.
         let is_passing = |reason: &crate::guard::Reason| {
             reason.waiting_helps
@@ -234,6 +240,7 @@ impl Turn {
         let (message, now) = (refusal.reasons.iter().map(|reason| &reason.message).join("; "), self.now);
         self.change_status(at, |status| {
             status.blocked.get_or_insert(now);
+            status.retry = retry.filter(|_| waits).or(status.retry);
             (status.message, status.reasons) = (message.clone(), refusal.reasons);
         });
         if !waits && self.last_call(at).is_none() {

@@ -41,6 +41,7 @@ pub(super) struct Move {
     /// The workload's available count before. `None` if it is enough that the pod is gone.
     pub whole: Option<i64>,
     pub successor: Option<(PodRef, crate::cluster::Str)>,
+    /// Whether a replacement on the same node is a failure. It is not where that was foreseen, as for an old pod.
     pub backs_off: bool,
 }
 
@@ -97,7 +98,8 @@ impl Turn {
             grace: SignedDuration::from_secs(grace.clamp(0, i32::MAX.into())),
             is_accepted: false,
             successor: None,
-            backs_off: step.is_some_and(|((id, _), _)| self.run(id).order.backs_off),
+            backs_off: step.is_some_and(|((id, _), _)| self.run(id).order.backs_off)
+                && flight.destination.as_ref() != Some(&pod.node_name),
             flight,
             about,
             workload,

@@ -44,7 +44,7 @@ impl App {
     }
 
     /// The run that a plan starts as. The inner error says why it cannot have one.
-    async fn first_run(&self, plan: StoredPlan, live: &Live) -> Result<Result<Run, String>, Status> {
+    pub(super) async fn first_run(&self, plan: StoredPlan, live: &Live) -> Result<Result<Run, String>, Status> {
         let pb::PlanRecord { id, cluster, intent, revision, .. } = plan.record.clone();
         // Other steps are rechecked at their claim. A new count is set only in place of the one that the plan saw.
         let view = if intent == "scale_down" && revision != live.state.revision {

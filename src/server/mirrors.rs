@@ -151,6 +151,7 @@ impl App {
         let blank = Live { state: State::default(), row: ClusterRow::default(), read_at: Instant::now() };
         let mirror = Arc::new(Mirror { name: cluster.into(), live: watch::Sender::new(blank.into()), busy: ().into() });
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(self.clone().follow(mirror.clone())));
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(self.clone().keep_rounds(mirror.clone())));
         mirror
     }
 

@@ -14,6 +14,7 @@ mod metrics;
 mod mirrors;
 mod pages;
 mod planner;
+mod policies;
 mod reload;
 mod replay;
 mod retention;

@@ -52,6 +52,7 @@ pub(super) fn routes(app: &App) -> axum::Router {
         .add_service(service!(pb::history_server::HistoryServer<App>))
         .add_service(service!(pb::clusters_server::ClustersServer<App>))
         .add_service(service!(pb::executor_server::ExecutorServer<App>))
+        .add_service(service!(pb::policies_server::PoliciesServer<App>))
         .add_service(
             reflection().build_v1().expect("the descriptors were compiled in").max_decoding_message_size(NAME_BYTES),
         )

@@ -9,6 +9,8 @@ mod rebalance;
 mod scale_down;
 mod taints;
 
+pub use rebalance::Rebalance;
+
 use super::{
     Exit, Failure,
     execute::Execution,
@@ -98,12 +100,38 @@ struct Limits {
     max_per_workload: Option<u32>,
 }
 
-/// An intent's flags, and those that all intents share.
+// What binds a plan of any intent.
 #[derive(clap::Args)]
-pub struct Planning<I: IntentFlags> {
+pub struct Terms {
     /// Whether a pod that will be replaced needs a destination
     #[arg(long, value_name = "MODE", default_value = "required", display_order = 100)]
     placement: Placement,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    scheduler: SchedulerFlags,
+}
+
+impl Terms {
+    pub fn request(&self) -> Result<pb::PlanEvictionsRequest, Failure> {
+        let mut request = pb::PlanEvictionsRequest {
+            limits: Some(pb::Limits {
+                total: self.limits.max_evictions,
+                per_node: self.limits.max_per_node,
+                per_namespace: self.limits.max_per_namespace,
+                per_workload: self.limits.max_per_workload,
+            }),
+            scheduler: Some(self.scheduler.read()?),
+            ..Default::default()
+        };
+        request.set_placement(self.placement.into());
+        Ok(request)
+    }
+}
+
+/// An intent's flags, and those that all intents share.
+#[derive(clap::Args)]
+pub struct Planning<I: IntentFlags> {
     #[command(flatten)]
     execution: Execution,
     #[command(flatten)]
@@ -111,9 +139,7 @@ pub struct Planning<I: IntentFlags> {
     #[command(flatten)]
     intent: I,
     #[command(flatten)]
-    limits: Limits,
-    #[command(flatten)]
-    scheduler: SchedulerFlags,
+    terms: Terms,
     #[command(flatten)]
     recording: Recording,
     #[command(flatten)]
@@ -124,19 +150,11 @@ impl<I: IntentFlags> Planning<I> {
     fn run(mut self) -> Result<Exit, Failure> {
         let mut request = pb::PlanEvictionsRequest {
             cluster: self.source.cluster.clone().unwrap_or_default(),
-            limits: Some(pb::Limits {
-                total: self.limits.max_evictions,
-                per_node: self.limits.max_per_node,
-                per_namespace: self.limits.max_per_namespace,
-                per_workload: self.limits.max_per_workload,
-            }),
-            scheduler: Some(self.scheduler.read()?),
             dry_run: self.recording.dry_run(),
             request_id: self.recording.request_id(),
             max_response_bytes: u32::MAX,
-            ..Default::default()
+            ..self.terms.request()?
         };
-        request.set_placement(self.placement.into());
         self.intent.qualify_names(&self.source)?;
         self.intent.fill(&mut request)?;
         if self.execution.is_asked() {

@@ -19,7 +19,7 @@ pub struct Rebalance {
     /// A DeschedulerPolicy, bare or inside its ConfigMap
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
-    /// Taint the nodes being relieved with PreferNoSchedule while the plan runs [default: only with --execute]
+    /// Taint the nodes being relieved with PreferNoSchedule while the plan runs [default: only if it is carried out at once]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     steer: Option<bool>,
     #[command(flatten)]

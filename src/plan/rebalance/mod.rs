@@ -108,7 +108,11 @@ impl Rebalance {
         for ((position, _), node) in passes.zip(node.into_iter().cycle()) {
             match Round::new(draft, &mut survey, position).nominate(pod, node) {
                 Some(Ok(index)) => return Ok(index),
-                Some(Err(refused)) => refusal = refused,
+                Some(Err(Refusal { reasons })) => {
+                    // The pod should still go, and other moves can change where its replacement would land.
+                    let hopeful = |it: Reason| if it.code == Code::NoGain { it.passing(true) } else { it };
+                    refusal.reasons = reasons.into_iter().map(hopeful).collect();
+                }
                 None => {}
             }
         }

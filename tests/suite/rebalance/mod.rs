@@ -1,5 +1,6 @@
 //! Descheduler policies on small clusters.
 
+mod ledger;
 mod library;
 mod policies;
 mod promises;

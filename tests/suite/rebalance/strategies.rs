@@ -168,3 +168,36 @@ fn only_a_true_opt_in_lifts_a_protection() {
     assert_eq!(plan.evicted(), ["yes-0"]);
     plan.reason("no-0", "NO_CONTROLLER");
 }
+
+#[test]
+fn a_pod_gets_the_room_that_a_later_strategy_frees() {
+    let term = json!({"matchExpressions": [{"key": HOST, "operator": "In", "values": ["n3"]}]});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+    let cluster = (Cluster::of(["n2"]).with(node("n1").taint("old", "NoSchedule")).with(node("n3").cpus(5.0)))
+        .with(app("big", 6.0).on(["n1"]))
+        .with(app("stray", 5.0).on(["n2"]).spec(json!({"affinity": {"nodeAffinity": required}})));
+    let affinity = json!({"nodeAffinityType": ["requiredDuringSchedulingIgnoredDuringExecution"]});
+    let plugins = [("RemovePodsViolatingNodeTaints", json!({})), ("RemovePodsViolatingNodeAffinity", affinity)];
+    let plan = rebalance(&cluster, &plugins);
+    assert_eq!((plan.destination("big-0"), plan.after("big-0")), ("n2", vec!["stray-0".into()]));
+    assert!(plan.skipped().is_empty());
+}
+
+#[test]
+fn a_second_turn_does_not_renew_the_limit_for_a_node() {
+    let (name, mut args) = cooling();
+    args["evictionLimits"] = json!({"node": 1});
+    let plan = rebalance(&hot_node(7.5, &[("a", 1.0, 0), ("b", 1.0, 0)]), &[(name, args)]);
+    plan.reason("load-0", "NO_GAIN");
+    assert_eq!(plan.evicted(), ["a-0"]);
+}
+
+#[test]
+fn revisions_are_spread_each_on_its_own() {
+    let rule = json!({"maxSkew": 1, "topologyKey": HOST, "whenUnsatisfiable": "DoNotSchedule",
+                      "labelSelector": {"matchLabels": {"tier": "web"}}, "matchLabelKeys": ["app"]});
+    let revision = |name| app(name, 1.0).label("tier", "web").spec(json!({"topologySpreadConstraints": [rule]}));
+    let cluster = Cluster::of(["n1", "n2"]).with(revision("a").on(["n1", "n2"])).with(revision("b").on(["n1", "n1"]));
+    let plan = rebalance(&cluster, &[spreading()]);
+    assert_eq!((plan.evicted(), measure(&plan, "excess skew")), (vec!["b-0".into()], [1, 0]));
+}

@@ -41,6 +41,9 @@ const RPCS: &[(&str, &[&str])] = &[
     ("ClaimSteps", AGENTS),
     ("ReportSteps", AGENTS),
     ("SetBudgets", &["administrator"]),
+    ("GetPolicy", READERS),
+    ("SetPolicy", &["administrator"]),
+    ("DeletePolicy", &["administrator"]),
 ];
 
 /// On which clusters a page needs the role.
