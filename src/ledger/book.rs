@@ -107,7 +107,18 @@ pub(super) enum Entry {
 impl Default for Ledger {
     fn default() -> Self {
         let (runs, moves, spent, rests, rooms, shutdowns, steered_until, policy, schedule) = Default::default();
-        Self { budgets: Arc::new(budgets::at_first()), runs, moves, spent, rests, rooms, shutdowns, steered_until, policy, schedule }
+        Self {
+            budgets: Arc::new(budgets::at_first()),
+            runs,
+            moves,
+            spent,
+            rests,
+            rooms,
+            shutdowns,
+            steered_until,
+            policy,
+            schedule,
+        }
     }
 }
 

@@ -1,6 +1,9 @@
 //! Reads a `DeschedulerPolicy`, and refuses what the descheduler refuses.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::Arc,
+};
 
 use itertools::Itertools;
 use serde::{Deserialize, de::IgnoredAny};
@@ -208,11 +211,11 @@ impl Policy {
             self.ignore_all(&format!("{place}."), &config.unknown);
             let place = format!("{place} ({})", config.name.escape_debug());
             let plugin = plugins.build(&config.name, config.args).map_err(|cause| format!("{place}: {cause}"))?;
-            if built.contains_key(&config.name) {
-                self.ignore(&place, "the plugin's first configuration counts");
-            } else {
+            if let Entry::Vacant(first) = built.entry(config.name) {
                 self.ignored.extend(plugin.ignored().iter().map(|sentence| format!("{place}: {sentence}")));
-                built.insert(config.name, plugin);
+                first.insert(plugin);
+            } else {
+                self.ignore(&place, "the plugin's first configuration counts");
             }
         }
         Ok(built)
