@@ -23,6 +23,8 @@ mod served;
 mod shrink;
 #[path = "../suite/support/mod.rs"]
 mod support;
+#[path = "../suite/server/upkeep.rs"]
+mod upkeep;
 mod witness;
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};

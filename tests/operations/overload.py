@@ -1,13 +1,14 @@
 """Offer one replica twice the plans that it can serve, and report its memory. Use a release build.
 
-The server is held to one core. Its capacity is first measured with callers that wait for each answer. Then calls
-arrive at twice that rate, whatever becomes of them, while an agent syncs and a probe asks for health. Exits 1 if
-memory grows, or if anything but RESOURCE_EXHAUSTED turns a call away.
+The server is held to one core. Calls arrive at twice the rate at which it has lately answered them, so the overload
+holds even if its share of that core changes. Meanwhile an agent syncs and a probe asks for health. Exits 1 if memory
+grows, or if anything but RESOURCE_EXHAUSTED turns a call away.
 """
 
 from __future__ import annotations
 
 import argparse
+import bisect
 import json
 import os
 import statistics
@@ -15,7 +16,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from client import Client, Refused
@@ -23,8 +24,10 @@ from fault_rig import Rig
 from kubelab import Object
 from processes import ROOT, Replica
 
-# How much higher the last third's median may be than that of the first, after a minute of warming up.
+# How much higher the last third's median memory may be than the first's, once every place for a call is taken.
 FLAT = 1.1
+# The seconds over which the server's rate is taken.
+WINDOW = 60
 
 
 def cpu_seconds(replica: Replica) -> float:
@@ -32,25 +35,29 @@ def cpu_seconds(replica: Replica) -> float:
     return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
-def plan(client: Client, request: bytes) -> tuple[str, float]:
-    start = time.monotonic()
-    try:
-        list(client.send("PlanEvictions", request, 300))
+class Load:
+    def __init__(self, pool: ThreadPoolExecutor, client: Client, request: bytes) -> None:
+        self._pool, self._client, self._request = pool, client, request
+        self._start = time.monotonic()
+        self._served: list[float] = []
+        self.is_shedding = False
+
+    def _call(self) -> tuple[str, float]:
+        start = time.monotonic()
+        try:
+            list(self._client.send("PlanEvictions", self._request, 300))
+        except Refused as refusal:
+            self.is_shedding = True
+            return refusal.code.name, time.monotonic() - start
+        self._served.append(time.monotonic())
         return "OK", time.monotonic() - start
-    except Refused as refusal:
-        return refusal.code.name, time.monotonic() - start
 
-
-def capacity(client: Client, request: bytes, seconds: float) -> float:
-    def keep_calling(end: float) -> int:
-        count = 0
-        while time.monotonic() < end:
-            count += plan(client, request)[0] == "OK"
-        return count
-
-    start = time.monotonic()
-    with ThreadPoolExecutor(8) as pool:
-        return sum(pool.map(keep_calling, [start + seconds] * 8)) / (time.monotonic() - start)
+    def offer(self) -> Future[tuple[str, float]]:
+        """Start one call, when it is due."""
+        now = time.monotonic()
+        served = len(self._served) - bisect.bisect(self._served, now - WINDOW)
+        time.sleep(min(now - self._start, WINDOW) / (2 * served) if served else 1)
+        return self._pool.submit(self._call)
 
 
 def keep_watch(replica: Replica, agent: Client, end: float) -> tuple[list[int], Counter[str]]:
@@ -75,23 +82,23 @@ def run(rig: Rig, nodes: int, seconds: int, niceness: int) -> Object:
     manifest = subprocess.check_output([sys.executable, ROOT / "lab/gencluster.py", f"--nodes={nodes}"])
     policy = (ROOT / "bench/policies/everything.yaml").read_text()
     request = client.encode("PlanEvictions", manifest, rebalance={"policy": policy}, now="2027-01-01T00:00:00Z")
-    served = capacity(client, request, 20)
-    start, spent, calls = time.monotonic(), cpu_seconds(replica), []
     with ThreadPoolExecutor(512) as pool:
+        load, calls = Load(pool, client, request), []
+        while not load.is_shedding:
+            load.offer()
+        start, spent = time.monotonic(), cpu_seconds(replica)
         watch = pool.submit(keep_watch, replica, agent, start + seconds)
-        for number in range(int(2 * served * seconds)):
-            time.sleep(max(0, start + number / (2 * served) - time.monotonic()))
-            calls.append(pool.submit(plan, client, request))
-    took, results, (memory, probes) = time.monotonic() - start, [call.result() for call in calls], watch.result()
+        while time.monotonic() < start + seconds:
+            calls.append(load.offer())
+        spent = cpu_seconds(replica) - spent
+    results, (memory, probes) = [call.result() for call in calls], watch.result()
     outcomes = Counter(code for code, _ in results)
-    warm = memory[len(memory) // 10 :]
-    first, last = (statistics.median(part) for part in (warm[: len(warm) // 3], warm[-len(warm) // 3 :]))
+    first, last = (statistics.median(part) for part in (memory[: len(memory) // 3], memory[-len(memory) // 3 :]))
     return {
         "requestBytes": len(request),
-        "capacityPerSecond": round(served, 1),
-        "seconds": round(took),
+        "seconds": seconds,
         "calls": outcomes,
-        "coreShare": round((cpu_seconds(replica) - spent) / took, 2),
+        "coreShare": round(spent / seconds, 2),
         "medianSeconds": {code: round(statistics.median(s for c, s in results if c == code), 3) for code in outcomes},
         "healthAndAgent": probes,
         "peakMiB": replica.memory("VmHWM"),

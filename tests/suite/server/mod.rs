@@ -1,4 +1,4 @@
-//! Tests of `rehome serve`, as its callers see it. `tests/live` runs those of `records` again, on Postgres.
+//! Tests of `rehome serve`, as its callers see it. `tests/live` runs those of `records` and `upkeep` again, on Postgres.
 
 mod access;
 mod authority;
