@@ -50,8 +50,7 @@ def run(lab: Lab, args: argparse.Namespace, seed: int) -> Counter[str]:
         before = lab.list("Pod")
         plan = rehome.run("plan", "rebalance", "--policy", str(args.policy))["plan"]
         lab.call("PATCH", f"/api/v1/nodes/{closed}", {"spec": {"unschedulable": False}})
-        for verb in ("approve", "watch"):
-            rehome.run(verb, plan["id"])
+        rehome.run("approve", plan["id"], "--wait")
         time.sleep(SETTLE_SECONDS)
         metrics = rehome.metrics()
     after, known = lab.list("Pod"), {pod["metadata"]["uid"] for pod in before}

@@ -4,7 +4,7 @@ use std::{borrow::Cow, rc::Rc};
 
 use foldhash::HashMap;
 
-use super::{Filter, Overlay, Screening, tally::TallyId, volumes::claim_of};
+use super::{Filter, Overlay, Screening, demands::Bond, tally::TallyId, volumes::claim_of};
 use crate::cluster::{NodeId, NodeSet, Pod, Resources};
 
 /// Pods that one rule counts against a newcomer. They can be on other nodes.
@@ -31,7 +31,14 @@ impl<'v> Screening<'v> {
     /// Whether resources and [crowds](Overlay::crowds) tell exactly when the pod passes.
     pub fn is_linear(&self) -> bool {
         let is_spread = self.demands.spreads.iter().any(|spread| spread.constraint.is_hard());
-        !is_spread && self.demands.near.is_empty() && self.pod.volumes.is_empty()
+        let attaches = self.pod.claim_names().next().is_some() || self.pod.volumes.iter().any(|it| it.disk().is_some());
+        !is_spread && self.demands.near.is_empty() && !attaches
+    }
+
+    /// Whether other pods bear on this one only through what they request.
+    pub fn needs_only_room(&self) -> bool {
+        let demands = &self.demands;
+        self.is_linear() && demands.apart.is_empty() && demands.shunned_by.is_empty() && demands.port_holders.is_none()
     }
 }
 
@@ -46,6 +53,18 @@ impl<'v> Overlay<'v> {
             }
         }
         clearing
+    }
+
+    /// For each of a pod's required affinities, the pod of highest priority that satisfies it on the node.
+    pub fn companions(&mut self, pod: &'v Pod, node: NodeId) -> Vec<&'v Pod> {
+        let demands = self.demands(pod);
+        let companion = |bond: &Bond<'v>| {
+            let nodes = bond.topology.members[bond.topology.domain(node)?].iter();
+            let holders = nodes.filter(|node| self.tallies.get(bond.tally).on(**node).present > 0);
+            let pods = holders.flat_map(|node| self.residents(*node)).filter(|it| self.tallies.counts(bond.tally, it));
+            pods.max_by_key(|other| self.view.priority(other))
+        };
+        demands.near.iter().filter_map(companion).collect()
     }
 
     /// What a node has no room for: the requests of its pods, and of the nominees that `pod` must yield to.

@@ -11,7 +11,7 @@ use std::{
 
 use tonic::Status;
 
-use super::App;
+use super::{App, mirrors::Live};
 use crate::{
     cluster::{Kind, OwnerRef, Pod, PodRef, Str},
     ledger::State,
@@ -56,13 +56,16 @@ impl Hints {
 impl App {
     /// The one of the offered nodes that a plan wants the pod on.
     pub(super) async fn steer(&self, cluster: &str, pod: &Pod, offered: &HashSet<&Str>) -> Result<Option<Str>, Status> {
-        let mut live = self.recent(cluster).await?;
-        // Another replica may have handed out the eviction a moment ago.
-        if live.state.may_replace(pod) {
-            live = self.latest(cluster).await?;
-        }
-        let room = live.state.ledger.room_for(pod, live.now()).filter(|node| offered.contains(node));
-        Ok(room.cloned().or_else(|| self.hints.give(&live.state, pod, offered)))
+        let choose = |live: &Live| {
+            let room = live.state.ledger.room_for(pod, live.now()).filter(|node| offered.contains(node));
+            room.cloned().or_else(|| self.hints.give(&live.state, pod, offered))
+        };
+        let live = self.recent(cluster).await?;
+        Ok(match choose(&live) {
+            // Another replica may have handed out the eviction a moment ago.
+            None if live.state.may_replace(pod) => choose(&*self.latest(cluster).await?),
+            chosen => chosen,
+        })
     }
 
     /// Tells the claims that replacements go where they are sent.

@@ -16,6 +16,7 @@ mod fleet;
 mod harness;
 mod lab;
 mod mirror;
+mod preempt;
 mod rebalance;
 #[path = "../suite/server/records.rs"]
 mod records;

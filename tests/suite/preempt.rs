@@ -202,6 +202,44 @@ fn a_victim_that_a_later_one_makes_needless_is_spared() {
 }
 
 #[test]
+fn pods_of_one_request_share_a_victim_that_neither_would_pick_alone() {
+    let plan = Cluster::of(["n1"])
+        .with(node("n2").cpus(5.0))
+        .with(node("n3").cpus(5.0))
+        .with(app("whale", 10.0).on(["n1"]))
+        .with(app("a", 5.0).on(["n2"]))
+        .with(node("spare").cpus(5.0).taint("spare", "NoSchedule"))
+        .with(app("b", 5.0).on(["n3"]).tolerates("spare"))
+        .with(pending("new", 5.0, 2))
+        .plan("preempt --pod default/new-0 --pod default/new-1 --gang");
+    assert_eq!((plan.evicted(), plan.placed().len()), (vec!["whale-0".into()], 2));
+}
+
+#[test]
+fn an_earlier_pod_moves_over_for_one_that_would_find_no_room() {
+    let plan = Cluster::of(["n1"])
+        .with(node("n2").cpus(6.0))
+        .with(app("a", 10.0).on(["n1"]))
+        .with(app("b", 3.0).on(["n2"]))
+        .with(app("c", 3.0).on(["n2"]))
+        .with(pending("large", 6.0, 1))
+        .with(pending("small", 5.0, 2))
+        .plan("preempt --pod default/large-0 --pod default/small-0 --pod default/small-1");
+    assert_eq!((plan.placement("large-0"), plan.falls_short, plan.skipped().len()), ("n2", false, 0));
+}
+
+#[test]
+fn no_pod_takes_the_companion_that_another_was_placed_for() {
+    let plan = Cluster::of(["n1"])
+        .with(app("cache", 5.0).on(["n1"]))
+        .with(app("web", 5.0).priority(200).pending(1).joins("cache", HOST))
+        .with(pending("new", 5.0, 1))
+        .plan("preempt --pod default/web-0 --pod default/new-0");
+    assert!(plan.placed() == ["web-0"] && plan.evicted().is_empty());
+    plan.reason("cache-0", "POD_AFFINITY");
+}
+
+#[test]
 fn volumes_are_freed_like_any_other_room() {
     let claim = |name: &str| json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]});
     let cluster = Cluster::default().with(node("n1").zone("a")).with(app("other", 1.0).on(["n1"]));

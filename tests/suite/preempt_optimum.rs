@@ -91,4 +91,32 @@ proptest! {
         let holds = if plan.falls_short { victims.is_empty() } else { fits(&cluster, plan.placement("new-0"), &victims) };
         prop_assert!(holds);
     }
+
+    #[test]
+    fn several_pods_all_fit_and_keep_every_budget(
+        sketch in sketches(5, 6), sizes in proptest::collection::vec(1..6u32, 2..7), rules in rules(), is_gang: bool,
+    ) {
+        let (mut cluster, mut words) = (tight(sketch), format!("preempt {}", if is_gang { "--gang" } else { "" }));
+        for (at, cpus) in sizes.iter().enumerate() {
+            // Spread depends on the order of binding, so it cannot be judged on the end state.
+            let new = app(&format!("new{at}"), f64::from(*cpus)).priority(100).kind("Pod").pending(1);
+            let mut new = Cluster::from(rules.iter().filter(|_| at == 0).fold(new, Rule::apply)).items.remove(0);
+            new["spec"].as_object_mut().unwrap().remove("topologySpreadConstraints");
+            (cluster, words) = (cluster.with(new), format!("{words} --pod default/new{at}-0"));
+        }
+        let (plan, again) = (cluster.plan(&words), cluster.plan(&words));
+        let victims = plan.evictions().iter().map(|step| cluster.pod(&pod_name(&step["pod"]))).collect_vec();
+        prop_assert!(cost(&cluster, &victims).0 == 0 && !takes_a_last_replica(&cluster, &victims));
+        prop_assert_eq!(plan.falls_short, plan.placed().len() < sizes.len());
+        prop_assert!(!is_gang || !plan.falls_short || (victims.is_empty() && plan.placed().is_empty()));
+        prop_assert_eq!(plan.substance(), again.substance());
+
+        let mut residents = cluster.residents();
+        residents.retain(|(pod, _)| !victims.iter().any(|victim| std::ptr::eq(*victim, *pod)));
+        for name in plan.placed() {
+            let (pod, node) = (cluster.pod(&name), plan.placement(&name));
+            prop_assert_eq!(cluster.obstacle(pod, node, &residents), None);
+            residents.push((pod, node));
+        }
+    }
 }

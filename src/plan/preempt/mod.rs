@@ -3,12 +3,14 @@
 mod cover;
 mod floor;
 mod gangs;
+mod joint;
 mod lapse;
 mod obstacles;
 mod problem;
 mod search;
 mod session;
 mod settle;
+mod walk;
 
 use itertools::Itertools;
 

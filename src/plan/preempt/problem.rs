@@ -5,9 +5,13 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
-use super::{floor::shortages, search::Search, session::Session};
+use super::{
+    floor::shortages,
+    search::Search,
+    session::{Session, is_alike},
+};
 use crate::{
-    cluster::{Cohort, NodeId, Pod},
+    cluster::{NodeId, Pod},
     guard::{Charge, Gang},
     plan::accounts::Scope,
 };
@@ -58,16 +62,14 @@ impl Choice<'_> {
         let ([own], [theirs]) = (&self.pods[..], &other.pods[..]) else { return false };
         (&self.gives, &self.charges, self.priority) == (&other.gives, &other.charges, other.priority)
             && own.node_name == theirs.node_name
-            && Cohort(*own) == Cohort(*theirs)
-            && own.spec == theirs.spec
-            && own.volumes == theirs.volumes
+            && is_alike(own, theirs)
     }
 }
 
 #[derive(Default)]
-struct Pools<'v> {
+pub struct Pools<'v> {
     places: HashMap<Source<'v>, usize>,
-    pools: Vec<Pool>,
+    pub pools: Vec<Pool>,
 }
 
 impl<'v> Pools<'v> {
@@ -142,7 +144,7 @@ impl<'v> Problem<'v> {
 
 impl<'v> Session<'_, 'v> {
     /// What the funnel would charge for these pods, and what their gang would.
-    fn charges(&mut self, pods: &[&'v Pod], is_whole_gang: bool, pools: &mut Pools<'v>) -> Vec<(usize, i64)> {
+    pub fn charges(&mut self, pods: &[&'v Pod], is_whole_gang: bool, pools: &mut Pools<'v>) -> Vec<(usize, i64)> {
         let (view, request, mut charges) = (self.draft.view, self.draft.request, Vec::new());
         let (rules, is_violable) = (self.rules(is_whole_gang), self.intent.allow_budget_violations);
         let firm = |left: usize| Pool { left: left as i64, is_violable: false };

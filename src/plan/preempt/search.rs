@@ -82,6 +82,12 @@ impl<'s, 'd, 'v> Search<'s, 'd, 'v> {
         self.best.take().map(|best| best.room)
     }
 
+    /// The nodes on which the pod would lack only resources that victims hold, in order.
+    pub fn roomy_nodes(&self) -> Vec<NodeId> {
+        let barred = self.screening.failing(|filter| filter != Filter::Resources);
+        self.floors().into_iter().map(|Reverse((_, node))| node).filter(|it| !barred.contains(*it)).sorted().collect()
+    }
+
     /// The nodes that victims could open, each with a bound on its cost.
     fn floors(&self) -> BinaryHeap<Reverse<(Cost, NodeId)>> {
         let Self { session, screening, pod, .. } = self;

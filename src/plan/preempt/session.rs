@@ -10,8 +10,8 @@ use crate::{
     cluster::{Brief, Cohort, NodeId, NodeSet, Pod},
     guard::{Code, Gang, Reason, Situation, preemption_opt_out},
     plan::{
-        Budgets, Draft, Need, NodeChange, Placement, PlacementMode, Refusal, Rules, Terms, held::waiting, is_replaced,
-        landing::unknown_reason,
+        Budgets, Draft, Mark, Need, NodeChange, Placement, PlacementMode, Refusal, Rules, Terms, held::waiting,
+        is_replaced, landing::unknown_reason,
     },
     schedule::Unknown,
 };
@@ -23,6 +23,7 @@ pub struct Victim<'v> {
 }
 
 /// A node, and who must go for a pod to fit there.
+#[derive(Clone)]
 pub struct Room<'v> {
     pub node: NodeId,
     pub victims: Vec<Victim<'v>>,
@@ -45,6 +46,15 @@ pub struct Session<'d, 'v> {
     gangs: Gangs<'v>,
     /// The last pod that found no room, while nothing has changed since.
     refused: Option<(&'v Pod, Reason)>,
+    /// Whether a pod that finds no room is told why. A first pass need not, as the pod is tried again.
+    explains: bool,
+    /// By a running pod's id: a pod that needs it nearby, if the plan still places that one.
+    companions: HashMap<usize, &'v Pod>,
+}
+
+/// Whether nothing but their names and ages tells two pods apart.
+pub fn is_alike(pod: &Pod, other: &Pod) -> bool {
+    Cohort(other) == Cohort(pod) && other.spec == pod.spec && other.volumes == pod.volumes
 }
 
 impl<'d, 'v> Session<'d, 'v> {
@@ -53,8 +63,21 @@ impl<'d, 'v> Session<'d, 'v> {
         let (view, clearing) = (draft.view, draft.overlay.remove_terminating());
         let lasting = |all: &'v [Brief]| Cow::Borrowed(&all[all.iter().take_while(|it| !it.is_lasting).count()..]);
         let briefs = view.nodes().iter().map(|(_, node)| lasting(view.briefs_on(node.name()))).collect();
-        let (destinations, served, gangs, refused) = Default::default();
-        Self { draft, intent, open: offered.clone(), offered, briefs, destinations, clearing, served, gangs, refused }
+        let ((destinations, served, gangs, refused, companions), open) = (Default::default(), offered.clone());
+        Self {
+            draft,
+            intent,
+            open,
+            offered,
+            briefs,
+            destinations,
+            clearing,
+            served,
+            gangs,
+            refused,
+            explains: true,
+            companions,
+        }
     }
 
     /// Returns whether every pod has a node.
@@ -62,9 +85,24 @@ impl<'d, 'v> Session<'d, 'v> {
         let groups = self.groups(pods);
         self.keep_held_room(&groups);
         let start = self.draft.mark();
-        let served = groups.iter().filter(|group| self.serve_group(group)).count();
+        let view = self.draft.view;
+        for class in groups.chunk_by(|own, other| view.priority(own[0]) == view.priority(other[0])) {
+            self.serve_together(class);
+        }
         self.settle(start);
-        served == groups.len()
+        self.served.len() == groups.iter().flatten().count()
+    }
+
+    pub fn explaining(&mut self, explains: bool) {
+        (self.explains, self.refused) = (explains, None);
+    }
+
+    /// Undoes the rooms of the served pods from `first` on, which were made since the mark.
+    pub fn take_back(&mut self, mark: Mark, first: usize) -> Vec<(&'v Pod, Room<'v>)> {
+        self.draft.rollback(mark);
+        let rooms = self.served.split_off(first);
+        rooms.iter().for_each(|(_, room)| self.note_change(room));
+        rooms
     }
 
     /// The pods that stand or fall together, the highest priority first and then the hardest to place.
@@ -98,16 +136,16 @@ impl<'d, 'v> Session<'d, 'v> {
         held.collect_vec().into_iter().for_each(|(pod, node)| self.draft.overlay.add(pod, node));
     }
 
-    fn serve_group(&mut self, group: &[&'v Pod]) -> bool {
+    pub fn serve_group(&mut self, group: &[&'v Pod]) {
         let (mark, served, open) = (self.draft.mark(), self.served.len(), self.open.clone());
         let attempt = self
             .quorum(group)
             .and_then(|()| group.iter().try_for_each(|pod| self.serve(pod).map_err(|reason| (*pod, reason))));
-        let Err((unplaced, reason)) = attempt else { return true };
-        if self.served.len() > served {
-            self.draft.rollback(mark);
-            self.served.split_off(served).iter().for_each(|(_, room)| self.note_change(room));
-            self.open = open;
+        let Err((unplaced, reason)) = attempt else { return };
+        self.take_back(mark, served);
+        self.open = open;
+        if !self.explains {
+            return;
         }
         for pod in group.iter().filter(|pod| pod.id() != unplaced.id()) {
             let message = format!("its gang is placed whole or not at all, and {unplaced} has no place");
@@ -118,7 +156,6 @@ impl<'d, 'v> Session<'d, 'v> {
             );
         }
         self.draft.skip(unplaced, true, [reason]);
-        false
     }
 
     /// A gang with too few pods cannot start, so room for it would be wasted.
@@ -136,12 +173,15 @@ impl<'d, 'v> Session<'d, 'v> {
 
     fn serve(&mut self, pod: &'v Pod) -> Result<(), Reason> {
         self.accept_unknown(pod)?;
-        let is_alike =
-            |other: &Pod| Cohort(other) == Cohort(pod) && other.spec == pod.spec && other.volumes == pod.volumes;
-        if let Some((_, reason)) = self.refused.as_ref().filter(|(other, _)| is_alike(other)) {
+        if let Some((_, reason)) = self.refused.as_ref().filter(|(other, _)| is_alike(pod, other)) {
             return Err(Reason { object: format!("Pod {pod}"), ..reason.clone() });
         }
         let room = self.find_room(pod).inspect_err(|reason| self.refused = Some((pod, reason.clone())))?;
+        self.occupy(pod, room)
+    }
+
+    /// Makes a room and puts its pod there, or changes nothing.
+    pub fn occupy(&mut self, pod: &'v Pod, room: Room<'v>) -> Result<(), Reason> {
         let mark = self.draft.mark();
         if let Err(Refusal { reasons }) = self.make_room(pod, &room) {
             self.draft.rollback(mark);
@@ -159,6 +199,7 @@ impl<'d, 'v> Session<'d, 'v> {
                 .filter_map(|it| it.destination)
                 .for_each(|node| self.open.remove(node));
         }
+        self.companions.extend(self.draft.overlay.companions(pod, room.node).into_iter().map(|it| (it.id(), pod)));
         self.served.push((pod, room));
         Ok(())
     }
@@ -193,7 +234,8 @@ impl<'d, 'v> Session<'d, 'v> {
             let message = format!("the search for {pod} ran out of steps, so a better answer may exist");
             search.session.draft.warn(Reason::of_pod(Code::Unproven, pod, message));
         }
-        found.ok_or_else(|| search.obstacles())
+        let explains = search.session.explains;
+        found.ok_or_else(|| if explains { search.obstacles() } else { Reason::of_pod(Code::NoDestination, pod, "") })
     }
 
     fn note_change(&mut self, room: &Room<'v>) {
@@ -228,6 +270,13 @@ impl<'d, 'v> Session<'d, 'v> {
         let mut reasons =
             self.draft.objections(victim, Rules { budgets: Budgets::Ignored, keeps_replica: false, ..rules });
         reasons.extend(preemption_opt_out(victim).filter(|_| !self.draft.request.options.allow.opt_outs));
+        if let Some(placed) = self.companions.get(&victim.id()).filter(|it| !self.draft.overlay.copies(it).is_empty()) {
+            reasons.push(Reason::of_pod(
+                Code::PodAffinity,
+                placed,
+                format!("{placed}, which the plan places, needs it nearby"),
+            ));
+        }
         if self.intent.relocate && victim.is_daemon() {
             reasons.push(Reason::of_pod(Code::DaemonSet, victim, "its DaemonSet would bring it back to the same node"));
         }
@@ -283,9 +332,9 @@ impl<'d, 'v> Session<'d, 'v> {
             }
             room.victims.iter().try_for_each(|victim| self.evict(pod, room.node, *victim, Need::Required))?;
             self.set_closed(&[&closed[..], &[room.node]].concat(), false);
-            if !self.draft.overlay.check(pod, room.node).is_empty() {
-                return Err(Reason::of_pod(Code::NoGain, pod, "the moved pods would still be in its way").into());
-            }
+        }
+        if !self.draft.overlay.check(pod, room.node).is_empty() {
+            return Err(Reason::of_pod(Code::NoGain, pod, "other pods would still be in its way").into());
         }
         self.draft.place(pod, room.node);
         Ok(())
