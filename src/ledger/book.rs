@@ -43,6 +43,8 @@ pub struct Ledger {
     pub(super) steered_until: Timestamp,
     pub(super) policy: Option<Arc<pb::StoredPolicy>>,
     pub(super) schedule: Arc<Schedule>,
+    /// By the pod's UID: moves that have finished before their replacement had a node. They hold nothing.
+    pub(super) late: Arc<BTreeMap<Str, Arc<Move>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -102,11 +104,12 @@ pub(super) enum Entry {
     Room(String, Option<Arc<Room>>),
     Shutdown(Str, Option<NodeShutdown>),
     Steered(Timestamp),
+    Late(Str, Option<Arc<Move>>),
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        let (runs, moves, spent, rests, rooms, shutdowns, steered_until, policy, schedule) = Default::default();
+        let (runs, moves, spent, rests, rooms, shutdowns, steered_until, policy, schedule, late) = Default::default();
         Self {
             budgets: Arc::new(budgets::at_first()),
             runs,
@@ -118,6 +121,7 @@ impl Default for Ledger {
             steered_until,
             policy,
             schedule,
+            late,
         }
     }
 }
@@ -152,6 +156,7 @@ impl Ledger {
             Entry::Rest(workload, rest) => set(Arc::make_mut(&mut self.rests), workload, rest),
             Entry::Room(id, room) => set(&mut self.rooms, id, room),
             Entry::Shutdown(node, shutdown) => set(Arc::make_mut(&mut self.shutdowns), node, shutdown),
+            Entry::Late(uid, late) => set(Arc::make_mut(&mut self.late), uid, late),
             Entry::Steered(until) => self.steered_until = until,
             Entry::Spent(latest) => {
                 let (spent, oldest) = (Arc::make_mut(&mut self.spent), latest.time - self.budgets.memory());

@@ -218,6 +218,7 @@ impl Turn {
                 ..open.about.clone()
             });
         }
+        self.expect_late(open);
         self.close_move(open);
     }
 }

@@ -149,8 +149,10 @@ impl Turn {
         let best = waiting.filter(|open| !keeps_name || open.flight.pod.name() == pod.name()).min_by_key(|open| {
             (open.flight.pod.name() != pod.name(), open.flight.destination.as_ref() != Some(&pod.node_name), open.start)
         });
-        if let Some(open) = best.cloned() {
+        if let Some(open) = best.cloned().filter(|open| !self.is_late_instead(open, pod)) {
             self.land(&open, pod);
+        } else {
+            self.land_late(pod);
         }
     }
 

@@ -1,11 +1,11 @@
 //! What the ledger tells a scheduler: where a pod must not go, and where a plan wants it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Ledger, Run, State, Turn, book::Entry, run::Stage};
+use super::{Ledger, Run, State, Turn, book::Entry, moves::Move, run::Stage};
 use crate::{
     api::pb,
     cluster::{Kind, Pod, Str},
@@ -14,6 +14,8 @@ use crate::{
 
 /// How long after a scheduler's call the claims count on its asking again.
 const STEERED_FOR: SignedDuration = SignedDuration::from_hours(1);
+/// How long a finished move's replacement is still steered. A Job backs off for ten minutes at most.
+const LATEST: SignedDuration = SignedDuration::from_mins(15);
 
 impl State {
     /// The nodes that approved plans close to a pod, or without one to every pod.
@@ -48,11 +50,7 @@ impl Ledger {
 
     /// The destination of each move that a pod could be the replacement of, the oldest first.
     pub fn destinations(&self, pod: &Pod) -> Vec<&Str> {
-        let is_replaced = |old: &Pod| {
-            (old.namespace(), old.controller()) == (pod.namespace(), pod.controller())
-                && (pod.controller_kind() != Some(Kind::StatefulSet) || old.name() == pod.name())
-        };
-        let open = self.moves.values().filter(|open| open.successor.is_none() && is_replaced(&open.flight.pod));
+        let open = self.late.values().chain(self.moves.values()).filter(|open| open.awaits(pod));
         open.sorted_by_key(|open| (open.start, &open.origin)).filter_map(|it| it.flight.destination.as_ref()).collect()
     }
 
@@ -66,6 +64,19 @@ impl Ledger {
         let victims = self.runs().flat_map(Run::victims);
         let wanted = victims.filter(|(_, stage)| !stage.is_over() || *stage == Stage::Done);
         wanted.map(|(victim, _)| victim.clone()).collect()
+    }
+}
+
+impl Move {
+    fn awaits(&self, pod: &Pod) -> bool {
+        let old = &self.flight.pod;
+        self.successor.is_none()
+            && (old.namespace(), old.controller()) == (pod.namespace(), pod.controller())
+            && (pod.controller_kind() != Some(Kind::StatefulSet) || old.name() == pod.name())
+    }
+
+    fn has_foreseen(&self, pod: &Pod) -> bool {
+        self.flight.destination.as_ref() == Some(&pod.node_name)
     }
 }
 
@@ -89,6 +100,35 @@ impl Turn {
     pub fn note_steering(&mut self) {
         if self.ledger.doubts_steering(self.now) {
             self.enter(Entry::Steered(self.now + STEERED_FOR));
+        }
+    }
+
+    /// A Job replaces a pod only after a backoff, and its move has finished by then.
+    pub(super) fn expect_late(&mut self, open: &Move) {
+        let is_awaited = open.is_accepted && open.successor.is_none() && open.flight.destination.is_some();
+        if is_awaited && self.now < self.ledger.steered_until {
+            let late = Move { start: self.now, ..open.clone() };
+            self.enter(Entry::Late(open.flight.pod.metadata.uid.clone(), Some(Arc::new(late))));
+        }
+    }
+
+    /// Whether a pod that has got its node answers to a finished move rather than to this open one.
+    pub(super) fn is_late_instead(&self, open: &Move, pod: &Pod) -> bool {
+        !open.has_foreseen(pod) && self.ledger.late.values().any(|late| late.awaits(pod) && late.has_foreseen(pod))
+    }
+
+    pub(super) fn land_late(&mut self, pod: &Pod) {
+        let awaiting = self.ledger.late.iter().filter(|(_, late)| late.awaits(pod));
+        if let Some((uid, _)) = awaiting.min_by_key(|(_, late)| (!late.has_foreseen(pod), late.start)) {
+            self.enter(Entry::Late(uid.clone(), None));
+        }
+    }
+
+    pub(super) fn forget_late(&mut self) {
+        for (uid, late) in self.ledger.late.clone().iter() {
+            if late.start + LATEST < self.now {
+                self.enter(Entry::Late(uid.clone(), None));
+            }
         }
     }
 }

@@ -41,6 +41,7 @@ impl Turn {
             }
         }
         self.forget_old_rests();
+        self.forget_late();
         for (id, _) in self.ledger.rooms.clone().into_iter().filter(|(_, room)| room.until <= self.now).collect_vec() {
             self.enter(Entry::Room(id, None));
         }

@@ -80,7 +80,10 @@ async fn a_relocation_joins_up_scattered_room() {
 
 #[tokio::test]
 async fn the_scheduler_follows_the_plan_shuns_a_closed_node_and_does_without_rehome() {
-    let cluster = Cluster::of(["n1", "n2", "n3", "n4", "n5"]).with(app("web", 2.0).on(["n1"; 4]));
+    let cluster = Cluster::of(["n1", "n2", "n3", "n4", "n5"]).with(app("web", 2.0).on(["n1"; 3]));
+    // A Job's replacement comes only after its move has finished.
+    let cluster = cluster.with(app("work", 2.0).kind("Job").spec(json!({"restartPolicy": "Never"})).on(["n1"]));
+    let cluster = cluster.patch("Job", "work", json!({"spec": {"manualSelector": true, "backoffLimit": 100}}));
     let lab = Lab::with(&cluster.with(app("db", 6.0).pinned("n2")).with(app("cache", 5.0).pinned("n3"))).await;
     let served = lab.served("").await;
     extend_scheduler(&lab, &served).await;
@@ -100,7 +103,9 @@ async fn the_scheduler_follows_the_plan_shuns_a_closed_node_and_does_without_reh
     turned_down(&lab, 1, "NodeShutdown").await;
     served.approve(text(&plan["id"])).await;
     served.ends(text(&plan["id"]), 0).await;
-    assert_eq!([lab.pods_on("n2").await.len(), lab.pods_on("n3").await.len()], [3, 3]);
+    let counts = async || [lab.pods_on("n2").await.len(), lab.pods_on("n3").await.len(), lab.pods_on("n4").await.len()];
+    let landed = eventually("the Job", async || Some(counts().await).filter(|it| it.iter().sum::<usize>() == 6)).await;
+    assert_eq!(landed, [3, 3, 0]);
 
     drop(served);
     lab.create(PODS, probe("unaided", "n4")).await;

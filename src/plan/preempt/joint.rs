@@ -3,7 +3,6 @@
 //! Only pods that nothing but resources holds back are moved. The funnel and the filters have the last word.
 
 use foldhash::{HashMap, HashSet};
-use itertools::Itertools;
 
 use super::{
     DEFAULT_STEPS,
