@@ -7,7 +7,7 @@
     fleet.py target/release/rehome consolidate --descheduler-results DIR      # as rebalance.py left them
     fleet.py target/release/rehome trace --trace DIR                          # needs no lab
 
-Exits 1 if a target is missed.
+The commands' progress goes to standard error. Exits 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -76,19 +76,23 @@ class Bench:
 
     def measure(self, title: str, *stages: list[list[str]], lone: str = "") -> Object:
         """Run each stage's commands side by side. `lone` is the owner of one replica that must never be down."""
-        witness, env = Witness(self.lab), {**os.environ, "KUBECONFIG": str(self.lab.kubeconfig), "HOME": str(self.lab.home)}
+        # A restore brings pods back under their old UIDs, so no ledger may outlast one.
+        env = {**os.environ, "KUBECONFIG": str(self.lab.kubeconfig), "HOME": str(self.lab.home),
+               "REHOME_DATABASE": str(self.lab.home / f"rehome-{time.time_ns()}.db")}
+        witness = Witness(self.lab)
         witness.replicated.add(lone)
-        with tempfile.TemporaryFile("w+") as printed, tempfile.TemporaryFile("w+") as log:
+        with tempfile.TemporaryFile("w+") as printed:
             started, codes = time.time(), []
             for stage in stages:
-                processes = [subprocess.Popen(words, env=env, stdout=printed, stderr=log) for words in stage]
-                codes += [process.wait() for process in processes]
+                processes = [subprocess.Popen(words, env=env, stdout=printed) for words in stage]
+                try:
+                    codes += [process.wait() for process in processes]
+                finally:
+                    for process in processes:
+                        process.kill()
             seconds = time.time() - started
-            for file in (printed, log):
-                file.seek(0)
+            printed.seek(0)
             answer = printed.read()
-            if set(codes) - {0, 3}:
-                print(log.read()[-2000:], file=sys.stderr)
         self.settle(witness)
         plan = json.JSONDecoder().raw_decode(answer)[0]["plan"] if answer.startswith("{") else {}
         before, after = [list(filter(is_tenant, pods)) for pods in (witness.before.values(), self.lab.list("Pod"))]
