@@ -3,6 +3,12 @@
 use super::pb::{self, ReasonCode as Code};
 
 impl pb::Reason {
+    /// The message, less the advice that [`Self::fix`] gives once for many pods.
+    pub fn fact(&self) -> &str {
+        let ends_in_advice = matches!(self.code(), Code::LocalData | Code::NoController);
+        self.message.rsplit_once(": ").filter(|_| ends_in_advice).map_or(&self.message, |(fact, _)| fact)
+    }
+
     /// What a person can do about this reason, in a sentence or two.
     pub fn fix(&self) -> &'static str {
         match self.code() {

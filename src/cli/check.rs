@@ -67,13 +67,13 @@ impl Check {
 
 impl Readable for pb::CheckDrainsResponse {
     fn write(&self, page: &mut Page) {
-        page.verdict(self.blocked_nodes == 0, &self.headline);
+        page.verdict(self.blocked_nodes == 0, &self.headline, []);
         let obstacles = self.obstacles.iter().filter_map(|obstacle| Some((obstacle.reason.as_ref()?, obstacle)));
         for (first, alike) in words::by_fix(obstacles) {
             page.lines([format!("{}. {}", first.title(), first.fix())]);
             let rows = alike.into_iter().map(|(reason, obstacle)| {
                 let pods = page.wide(|| obstacle.pods.iter().map(|pod| pod_name(&Some(pod.clone()))).join(","));
-                let why = reason.message.strip_prefix(&reason.object).unwrap_or(&reason.message).trim_start();
+                let why = reason.fact().strip_prefix(&reason.object).unwrap_or(reason.fact()).trim_start();
                 [reason.object.clone(), page.list(&obstacle.nodes), pods, why.into()]
             });
             let rows = rows.collect_vec();

@@ -48,8 +48,7 @@ pub fn read_text(flag: &str, path: &Path) -> Result<String, Invalid> {
 
 /// A policy or a configuration, as the text that a request carries. The rest of the file may hold Secrets, and stays here.
 pub fn read_config(flag: &str, path: &Path, kind: &str) -> Result<String, Invalid> {
-    let config = cluster::read_config(read_text(flag, path)?.as_bytes(), kind);
-    Ok(format!("{:#}", config.within(format_args!("{flag} {}", path.display()))?))
+    cluster::config_text(&read_text(flag, path)?, kind).within(format_args!("{flag} {}", path.display()))
 }
 
 /// The path itself, or the JSON and YAML files at any depth in it. Hidden ones, such as Git's, are left out.

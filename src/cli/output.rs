@@ -133,10 +133,11 @@ impl Page {
         self.blocks.extend(Some(block).filter(|block| !block.is_empty()));
     }
 
-    pub fn verdict(&mut self, is_good: bool, headline: &str) {
+    pub fn verdict(&mut self, is_good: bool, headline: &str, details: impl IntoIterator<Item = String>) {
         let colour = if is_good { AnsiColor::Green } else { AnsiColor::Red };
         let style = if self.is_coloured { colour.on_default().bold() } else { Style::new() };
-        self.blocks.push(format!("{style}{}{style:#}", printable(headline)));
+        let details = details.into_iter().map(|line| format!("\n{}", printable(&line))).join("");
+        self.blocks.push(format!("{style}{}{style:#}{details}", printable(headline)));
     }
 
     /// A cell that only `-o wide` fills.

@@ -11,12 +11,13 @@ use crate::api::{
 fn heading(page: &mut Page, id: &str, summary: Option<&pb::Summary>) {
     let age = summary.and_then(|summary| summary.view_age);
     let estimate = summary.and_then(|summary| summary.estimated_duration).filter(|span| span.seconds > 0);
-    summary.iter().for_each(|it| page.verdict(it.verdict() == pb::Verdict::GoalMet, &it.headline));
-    page.lines(itertools::chain!(
+    let details = itertools::chain!(
         estimate.map(|span| format!("The moves take about {:#}.", jiff::SignedDuration::from_secs(span.seconds))),
         (!id.is_empty()).then(|| format!("Plan {id}")),
         age.map(|age| format!("The view of the cluster was {} s old.", age.seconds)),
-    ));
+    );
+    let is_met = summary.is_some_and(|summary| summary.verdict() == pb::Verdict::GoalMet);
+    page.verdict(is_met, summary.map_or("", |summary| &summary.headline), details);
 }
 
 pub fn warnings(page: &mut Page, warnings: &[pb::Reason]) {

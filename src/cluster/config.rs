@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{InputError, read_documents};
+use super::{InputError, read_document, read_documents};
 
 /// The one document of a kind: bare, in a ConfigMap, or among other objects, as `helm template` prints them.
 /// A lone document that states no kind is taken at the caller's word.
@@ -21,6 +21,13 @@ pub fn read_config(bytes: &[u8], kind: &str) -> Result<Value, InputError> {
         (count, _) => count.to_string(),
     };
     Err(InputError::new(format!("expected one {kind}, bare or in a ConfigMap, but found {lack}")))
+}
+
+/// The text of that document alone. The objects around it may be Secrets.
+pub fn config_text(text: &str, kind: &str) -> Result<String, InputError> {
+    let config = read_config(text.as_bytes(), kind)?;
+    let is_bare = read_document::<Value>(text.as_bytes()).is_ok_and(|whole| whole == config);
+    Ok(if is_bare { text.into() } else { format!("{config:#}") })
 }
 
 fn held_by(object: &Value, kind: &str) -> Result<Vec<Value>, InputError> {

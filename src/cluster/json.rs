@@ -3,10 +3,10 @@
 //! serde_json reads every value. Only the punctuation between a list's items is walked here, which is what lets each
 //! item go straight into the struct of its kind, in one pass.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{io, marker::PhantomData, sync::Arc};
 
 use rayon::prelude::*;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use super::{Change, InputError, Kind, MAX_OBJECTS, Object, Str};
 
@@ -246,6 +246,8 @@ impl<'t> Cursor<'t> {
         }
         if header.kind.ends_with("List") || (header.kind.is_empty() && items.is_some()) {
             out.extend(header.item_kind().map(Change::Listed));
+            let is_of_other_kind = header.item_kind().is_none() && !matches!(header.kind.as_str(), "" | "List");
+            let items = items.filter(|_| !is_of_other_kind);
             return finish(items.unwrap_or_default(), header.item_kind(), depth, out);
         }
         let whole = &self.text[start..self.at];
@@ -271,12 +273,15 @@ fn within_limit(objects: usize) -> Result<(), InputError> {
 
 fn finish(items: Vec<Item<'_>>, implied: Option<Kind>, depth: usize, out: &mut Vec<Change>) -> Result<(), Fault> {
     out.reserve(items.len());
-    items.into_iter().try_for_each(|item| match item {
+    items.into_iter().enumerate().try_for_each(|(at, item)| match item {
         Item::Read(object) => {
             out.push(Change::Put(object));
             Ok(())
         }
-        Item::PutOff(text) => Cursor { text, at: 0 }.document(implied, depth + 1, out),
+        Item::PutOff(text) => Cursor { text, at: 0 }.document(implied, depth + 1, out).map_err(|fault| match fault {
+            Fault::Content(error) => error.at(format_args!("item {} of the list", at + 1)).into(),
+            syntax => syntax,
+        }),
     })
 }
 
@@ -287,10 +292,27 @@ pub fn without_position(error: &serde_json::Error) -> String {
     message.strip_suffix(&position).unwrap_or(&message).to_owned()
 }
 
-/// Reads one object. Tracking the path to a field is slow, so it is done only to describe a failure.
+struct PlainNumbers;
+
+impl serde_json::ser::Formatter for PlainNumbers {
+    fn write_f64<W: ?Sized + io::Write>(&mut self, out: &mut W, value: f64) -> io::Result<()> {
+        if value.abs() < 1e21 && value.fract() == 0.0 { write!(out, "{value}") } else { write!(out, "{value:?}") }
+    }
+}
+
+/// Any value as JSON. `3.0` and `1e+06` become whole numbers, as in kubectl: Helm prints large numbers that way.
+pub fn transcode<'de>(from: impl Deserializer<'de>) -> Result<String, serde_json::Error> {
+    let mut json = serde_json::Serializer::with_formatter(Vec::new(), PlainNumbers);
+    serde_transcode::transcode(from, &mut json)?;
+    String::from_utf8(json.into_inner()).map_err(serde::ser::Error::custom)
+}
+
+/// Reads one object. Rewriting its numbers and tracking the path to a field are slow, so they wait for a failure.
 pub fn object(kind: Kind, text: &str) -> Result<Object, InputError> {
     Object::parse(kind, &mut serde_json::Deserializer::from_str(text)).or_else(|_| {
-        let (mut reader, mut track) = (serde_json::Deserializer::from_str(text), serde_path_to_error::Track::new());
+        let plain = transcode(&mut serde_json::Deserializer::from_str(text));
+        let (mut reader, mut track) =
+            (serde_json::Deserializer::from_str(plain.as_deref().unwrap_or(text)), serde_path_to_error::Track::new());
         Object::parse(kind, serde_path_to_error::Deserializer::new(&mut reader, &mut track)).map_err(|error| {
             let (path, cause) = (track.path().to_string(), without_position(&error));
             InputError::in_object(text, kind.name(), &if path == "." { cause } else { format!("{path}: {cause}") })

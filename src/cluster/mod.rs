@@ -34,7 +34,7 @@ mod yaml;
 pub use affinity::*;
 pub use brief::Brief;
 pub use cohort::Cohort;
-pub use config::read_config;
+pub use config::{config_text, read_config};
 pub use duration::parse_duration;
 pub use labels::{Annotations, HOSTNAME, Labels, ZONE};
 pub use meta::*;

@@ -28,6 +28,11 @@ impl InputError {
         Self(format!("the input has more than the limit of {MAX_OBJECTS} objects"))
     }
 
+    /// Adds a place, which matters most for an object that has no name.
+    pub(super) fn at(self, place: impl std::fmt::Display) -> Self {
+        Self(format!("{self} ({place})"))
+    }
+
     pub(super) fn not_objects() -> Self {
         Self::new("expected Kubernetes objects but found plain text; with `kubectl get`, add `-o json` or `-o yaml`")
     }
@@ -82,8 +87,11 @@ fn from_yaml(text: &str) -> Result<Vec<Change>, InputError> {
 
 fn from_documents(documents: Vec<String>) -> Result<Vec<Change>, InputError> {
     let mut changes = Vec::new();
-    for document in documents {
-        json::changes(&document, &mut changes).map_err(|fault| match fault {
+    for (at, document) in documents.iter().enumerate() {
+        json::changes(document, &mut changes).map_err(|fault| match fault {
+            Fault::Content(error) if documents.len() > 1 => {
+                error.at(format_args!("document {}, not counting empty ones", at + 1))
+            }
             Fault::Content(error) => error,
             Fault::Syntax { cause, .. } => InputError(cause),
         })?;

@@ -1,12 +1,10 @@
 //! Turns YAML into JSON, as kubectl does before it reads an object.
 
-use std::io;
-
 use itertools::Itertools;
 use memchr::memmem;
 use serde::{Deserialize, Deserializer};
 
-use super::{InputError, MAX_OBJECTS};
+use super::{InputError, MAX_OBJECTS, json};
 
 /// About how much text one core reads at a time.
 const PIECE: usize = 1 << 18;
@@ -17,18 +15,7 @@ struct Json(String);
 
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut json = serde_json::Serializer::with_formatter(Vec::new(), PlainNumbers);
-        serde_transcode::transcode(from, &mut json).map_err(serde::de::Error::custom)?;
-        String::from_utf8(json.into_inner()).map(Self).map_err(serde::de::Error::custom)
-    }
-}
-
-/// Writes `3.0` and `1e+06` as whole numbers, as Go does. Helm prints every large number that way.
-struct PlainNumbers;
-
-impl serde_json::ser::Formatter for PlainNumbers {
-    fn write_f64<W: ?Sized + io::Write>(&mut self, out: &mut W, value: f64) -> io::Result<()> {
-        if value.abs() < 1e21 && value.fract() == 0.0 { write!(out, "{value}") } else { write!(out, "{value:?}") }
+        json::transcode(from).map(Self).map_err(serde::de::Error::custom)
     }
 }
 

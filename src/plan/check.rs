@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::{Drain, Intent, PlanError, Request, Skipped, plan};
+use super::{Drain, PlanError, Request, Skipped};
 use crate::{
     cluster::{PodRef, Str, View},
     guard::Reason,
@@ -36,14 +36,17 @@ pub struct Obstacle {
 /// Tries the nodes that `drain` chooses. Reads all of the request but its intent.
 pub fn check(view: &View, request: &Request, drain: &Drain) -> Result<Checkup, PlanError> {
     let nodes = drain.chosen_nodes(view)?;
+    let partial = Drain { partial: true, ..drain.clone() };
     let try_alone = |node: &_| {
-        let nodes = vec![view.nodes().name(*node).clone()];
-        let intent = Intent::Drain(Drain { nodes, selector: None, partial: true, ..drain.clone() });
-        let mut plan = plan(view, &Request { intent, ..request.clone() })?;
+        if request.cancel.is_cancelled() {
+            return None;
+        }
+        let mut plan = partial.plan_batch(view, request, &[view.nodes().name(*node).clone()]);
         plan.skipped.retain(|skipped| skipped.blocking);
-        Ok((plan.skipped, plan.warnings))
+        Some((plan.skipped, plan.warnings))
     };
-    let (blockers, warnings): (Vec<_>, Vec<_>) = nodes.par_iter().map(try_alone).collect::<Result<_, PlanError>>()?;
+    let tried: Option<(Vec<_>, Vec<_>)> = nodes.par_iter().map(try_alone).collect();
+    let (blockers, warnings) = tried.filter(|_| !request.cancel.is_cancelled()).ok_or(PlanError::Cancelled)?;
     Ok(Checkup {
         nodes: nodes.len(),
         obstacles: group(view, blockers.into_iter().flatten()),

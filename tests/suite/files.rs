@@ -65,7 +65,9 @@ fn a_snapshot_gives_one_plan_in_every_form() {
     let stream = cluster().items.iter().map(|item| format!("---\n# A comment\n---\n{}", yaml(item))).join("");
     let expected = with_file(list.to_string(), DRAIN).json();
     assert_eq!(expected["plan"]["summary"]["waves"], 2);
-    for bytes in [format!("{list:#}"), yaml(&list), SECRET.to_owned() + &stream].iter().flat_map(|text| encodings(text))
+    let pointed = list.to_string().replace(r#""replicas":2"#, r#""replicas":2.0"#);
+    for bytes in
+        [format!("{list:#}"), pointed, yaml(&list), SECRET.to_owned() + &stream].iter().flat_map(|text| encodings(text))
     {
         assert_eq!(with_file(bytes, DRAIN).json(), expected);
     }
@@ -84,6 +86,8 @@ fn a_policy_and_a_kubelet_configuration_are_found_in_every_form() {
             (&json!(20), &json!(1_000_000))
         );
     }
+    let alone = rehome::cluster::config_text(&wrappings(POLICY)[3], "DeschedulerPolicy").unwrap();
+    assert!(alone.contains("PodLifeTime") && !alone.contains("Secret"), "{alone}");
     let answer = with_file(SECRET, "plan rebalance --policy given --snapshot cluster.json");
     assert!(answer.complaint().contains("--policy given: expected one DeschedulerPolicy"), "{answer:?}");
 }
@@ -106,6 +110,8 @@ fn a_file_that_was_cut_short_is_refused_wherever_it_ends() {
 fn a_table_and_a_duplicate_are_refused_with_their_place() {
     let table = with_file("NAME   STATUS   AGE\nn1     Ready    2d\n", DRAIN);
     assert!(table.complaint().contains("given: line 1") && table.complaint().contains("-o json"), "{table:?}");
+    let nameless = with_file("items:\n- {kind: Node, metadata: {name: n1}}\n- {kind: Node}\n", DRAIN);
+    assert!(nameless.complaint().contains("Node: metadata.name is missing (item 2 of the list)"), "{nameless:?}");
     let other = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n2"}});
     let across = with_file(other.to_string(), "check --snapshot cluster.json --snapshot given");
     assert!(across.complaint().contains("cluster.json and given: Node n2 is given twice"), "{across:?}");
@@ -116,6 +122,8 @@ fn a_table_and_a_duplicate_are_refused_with_their_place() {
 #[test]
 fn a_folder_is_read_at_any_depth_but_for_logs_and_hidden_files() {
     let mut folder = Folder::new().file("given/default/api-0/logs.txt", "a log").file("given/.git/odd.json", "{");
+    let events = json!({"kind": "EventList", "apiVersion": "v1", "items": [{"metadata": {"name": "it has no kind"}}]});
+    folder = folder.file("given/default/events.json", events.to_string());
     for (at, item) in cluster().items.iter().enumerate() {
         folder = match at % 2 {
             0 => folder.file(&format!("given/{at}.json.gz"), gzip(&item.to_string())),

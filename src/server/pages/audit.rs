@@ -7,7 +7,7 @@ use super::{
     App, PageError, Visitor,
     frame::Html,
     request,
-    search::{Field, SINCE, Search, UNTIL},
+    search::{Field, PAGE_SIZE, SINCE, Search, UNTIL},
     table::{Cell, Table},
 };
 use crate::api::{
@@ -38,7 +38,7 @@ async fn find_events(app: &App, visitor: &Visitor, search: &Search) -> Result<(T
         start_time: search.time("since")?,
         end_time: search.time("until")?,
         kind: search.choice("event", audit_kind)?,
-        page_size: Table::UNFOLDED as u32,
+        page_size: PAGE_SIZE,
         page_token: search.text("page"),
     };
     let page = app.list_audit_events(request(visitor, asked)).await?.into_inner();

@@ -7,7 +7,7 @@ use super::{
     App, PageError, Visitor,
     frame::{Frame, Html},
     request,
-    search::{Field, List, SINCE, Search, UNTIL},
+    search::{Field, List, PAGE_SIZE, SINCE, Search, UNTIL},
     table::{Cell, Table},
 };
 use crate::api::{
@@ -53,7 +53,7 @@ async fn find_plans(app: &App, visitor: &Visitor, search: &Search) -> Result<(Ta
         state: search.choice("state", plan_state)?,
         since: search.time("since")?,
         until: search.time("until")?,
-        page_size: Table::UNFOLDED as u32,
+        page_size: PAGE_SIZE,
         page_token: search.text("page"),
     };
     let page = app.list_plans(request(visitor, asked)).await?.into_inner();

@@ -8,7 +8,7 @@ use super::table::{Cell, Section, Table};
 use crate::api::{counted, pb};
 
 /// More nodes than this are summed up first.
-const FEW: usize = 25;
+const FEW: usize = 30;
 /// The width of a band of load, in percent.
 const BAND: u32 = 20;
 

@@ -17,6 +17,9 @@ use crate::api::{
     words::{self, enum_text, pod_name, time_text},
 };
 
+/// The rows shown of a table that would otherwise push the drawings far down.
+const GLIMPSE: usize = 4;
+
 /// The pods that one kind of reason holds.
 struct Blockers {
     title: String,
@@ -46,7 +49,7 @@ fn blockers(plan: &pb::Plan) -> Vec<Blockers> {
         count: counted(alike.iter().map(|(_, skipped)| pod_name(&skipped.pod)).unique().count(), "pod"),
         fix: first.fix(),
         waiting_helps: first.waiting_helps,
-        table: staying(alike.into_iter().map(|(reason, skipped)| (skipped, reason.message.clone()))),
+        table: staying(alike.into_iter().map(|(reason, skipped)| (skipped, reason.fact().into()))),
     };
     words::by_fix(reasons).into_iter().map(group).collect()
 }
@@ -54,12 +57,12 @@ fn blockers(plan: &pb::Plan) -> Vec<Blockers> {
 fn staying<'p>(pods: impl Iterator<Item = (&'p pb::Skipped, String)>) -> Table {
     let rows =
         pods.map(|(skipped, why)| [Cell::name(pod_name(&skipped.pod)), Cell::name(&skipped.node), Cell::text(why)]);
-    Table::new(["Pod", "Node", "Why"], rows)
+    Table::new(["Pod", "Node", "Why"], rows).showing(GLIMPSE)
 }
 
 fn warnings(warnings: &[pb::Reason]) -> Section {
     let rows = warnings.iter().map(|warning| [Cell::name(warning.title()), Cell::text(&warning.message)]);
-    Section::new("Warnings", "", [Table::new(["Kind", "Warning"], rows)])
+    Section::new("Warnings", "", [Table::new(["Kind", "Warning"], rows).showing(GLIMPSE)])
 }
 
 fn evictions(plan: &pb::Plan) -> Table {
@@ -112,9 +115,9 @@ fn eviction_sections(plan: &pb::Plan) -> Vec<Section> {
         Section::new("Room made for", "", [Table::new(["Pod", "Node"], placements)]),
         timeline::waves(plan),
         load::section(&plan.node_loads),
-        Section::new("Changes to nodes", "", [Table::new(["Node", "Change"], steps)]),
+        Section::new("Changes to nodes", "", [Table::new(["Node", "Change"], steps).showing(GLIMPSE)]),
         Section::new("Evictions", "Destinations are predictions: the scheduler places each pod.", [evictions(plan)]),
-        Section::new("Nodes that stay", "", [Table::new(["Node", "Why"], held)]),
+        Section::new("Nodes that stay", "", [Table::new(["Node", "Why"], held).showing(GLIMPSE)]),
         Section::new("Pods that stay", "These do not block the plan.", [staying(others)]),
     ]
 }

@@ -21,6 +21,7 @@ pub struct Search(BTreeMap<String, String>);
 /// An input of the form: its name in the query, and a hint of what goes in it.
 pub type Field = (&'static str, &'static str);
 
+pub const PAGE_SIZE: u32 = 50;
 pub const SINCE: Field = ("since", "2027-01-31 09:00");
 pub const UNTIL: Field = ("until", "2027-01-31");
 
@@ -80,6 +81,7 @@ impl Search {
             }
             other => Ok(other?),
         };
+        let found = found.map(|(table, next)| (table.showing(PAGE_SIZE as usize), next));
         Ok(Frame::served(title, &List { search: self, fields, found, blank: "Nothing was found." }))
     }
 }

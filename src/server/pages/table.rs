@@ -3,8 +3,7 @@
 use askama::Template;
 use itertools::Itertools;
 
-/// Rows shown at once. The rest are folded away, where the browser still finds text but lays nothing out.
-const SHOWN: usize = 25;
+/// Rows beyond those shown are folded away in runs of this many. The browser finds text there, but lays nothing out.
 const FOLD: usize = 500;
 /// The most rows in one table.
 const MOST: usize = 10_000;
@@ -70,13 +69,11 @@ impl Cell {
 pub struct Table {
     header: Vec<String>,
     rows: Vec<Vec<Cell>>,
+    shown: usize,
     omitted: usize,
 }
 
 impl Table {
-    /// A table of up to this many rows is shown whole.
-    pub const UNFOLDED: usize = 2 * SHOWN;
-
     /// A column with nothing in it is left out.
     pub fn new<R: Into<Vec<Cell>>>(
         header: impl IntoIterator<Item = impl ToString>,
@@ -87,7 +84,12 @@ impl Table {
         let header = header.into_iter().map(|title| title.to_string()).collect_vec();
         let used = (0..header.len()).map(|column| rows.iter().any(|row| !row[column].is_blank())).collect_vec();
         let rows = rows.into_iter().map(|row| keep(row, &used)).collect();
-        Self { header: keep(header, &used), rows, omitted: given.count() }
+        Self { header: keep(header, &used), rows, shown: 15, omitted: given.count() }
+    }
+
+    /// How many rows stand before the first fold. A table of up to twice as many is shown whole.
+    pub fn showing(self, shown: usize) -> Self {
+        Self { shown, ..self }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -97,8 +99,8 @@ impl Table {
     /// Runs of rows, each with the number of rows before it.
     fn parts(&self) -> Vec<(usize, &[Vec<Cell>])> {
         let (shown, folded) =
-            self.rows.split_at(if self.rows.len() > Self::UNFOLDED { SHOWN } else { self.rows.len() });
-        let folds = folded.chunks(FOLD).enumerate().map(|(at, rows)| (SHOWN + at * FOLD, rows));
+            self.rows.split_at(if self.rows.len() > 2 * self.shown { self.shown } else { self.rows.len() });
+        let folds = folded.chunks(FOLD).enumerate().map(|(at, rows)| (self.shown + at * FOLD, rows));
         [(0, shown)].into_iter().chain(folds).collect()
     }
 }
