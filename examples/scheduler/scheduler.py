@@ -10,7 +10,7 @@ import time
 
 import grpc
 from kubernetes import client, config
-from rehome.v1 import executor_pb2, executor_pb2_grpc, intent_pb2, plan_pb2, planner_pb2, planner_pb2_grpc
+from rehome.v1 import executor_pb2, executor_pb2_grpc, intent_pb2, planner_pb2, planner_pb2_grpc
 
 NAME = "example"
 # Rehome predicts only for a scheduler that it has a profile for. This one places pods as the default does.
@@ -37,15 +37,16 @@ class Scheduler:
         return None
 
     def make_room(self, pod: str) -> str | None:
-        """Evicts the fewest pods of lower priority that will do, and returns their node once they are gone."""
+        """Evicts the fewest pods of lower priority that will do, and returns the pod's node once they are gone."""
         plan = self.planner.PlanEvictions(planner_pb2.PlanEvictionsRequest(
             cluster=self.cluster, scheduler=PROFILES, preempt=intent_pb2.Preempt(pods=[pod]))).plan
         print(f"{pod}: {plan.summary.headline}", flush=True)
         if not plan.placements:
             return None
         self.executor.ApprovePlan(executor_pb2.ApprovePlanRequest(id=plan.id))
-        *_, last = self.executor.WatchPlan(executor_pb2.WatchPlanRequest(id=plan.id))
-        return plan.placements[0].node if last.progress.state == plan_pb2.PLAN_STATE_SUCCEEDED else None
+        list(self.executor.WatchPlan(executor_pb2.WatchPlanRequest(id=plan.id)))
+        # Another scheduler may have taken the room meanwhile, unless it calls Rehome's extender.
+        return self.free_node(pod)
 
     def schedule(self, kubernetes: client.CoreV1Api, namespace: str, name: str) -> None:
         pod = f"{namespace}/{name}"
