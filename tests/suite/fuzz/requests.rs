@@ -17,7 +17,8 @@ use super::{Dice, Fault, any_case, any_document, fuzz};
 use crate::server::harness::Site;
 use crate::support::{entries, text};
 
-const CLUSTER: &str = "fuzzed";
+/// A replay reads its cluster's whole log, so a long run moves on to a new cluster now and then.
+const ROUNDS_PER_CLUSTER: usize = 20;
 const CALLS_PER_ROUND: usize = 40;
 /// A call that takes this long has hung.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -104,6 +105,7 @@ struct Answer {
 
 struct Fuzzer {
     server: Connection,
+    rounds: usize,
     /// The RPCs that have answered some request with success.
     reached: BTreeSet<String>,
 }
@@ -130,6 +132,10 @@ fn judge<T>(outcome: Result<T, Status>, input: impl FnOnce() -> String) -> Resul
 }
 
 impl Fuzzer {
+    fn cluster(&self) -> String {
+        format!("fuzzed-{}", self.rounds / ROUNDS_PER_CLUSTER)
+    }
+
     async fn call(&mut self, path: &str, request: Vec<u8>) -> Result<Option<Vec<u8>>, Fault> {
         let mut client = tonic::client::Grpc::new(self.server.clone());
         let answer = async {
@@ -151,7 +157,7 @@ impl Fuzzer {
     /// Claims the steps that are due, and gives each any outcome.
     async fn act(&self, dice: &mut Dice, epoch: u64) -> Result<(), Fault> {
         let mut executor = ExecutorClient::new(self.server.clone());
-        let claim = executor.claim_steps(pb::ClaimStepsRequest { cluster: CLUSTER.into(), epoch });
+        let claim = executor.claim_steps(pb::ClaimStepsRequest { cluster: self.cluster(), epoch });
         let Ok(claimed) = timeout(GLANCE, claim).await else { return Ok(()) };
         let steps = judge(claimed, || "ClaimSteps".into())?.into_iter().flat_map(|answer| answer.into_inner().steps);
         let report = |step: pb::Step| pb::StepReport {
@@ -160,20 +166,21 @@ impl Fuzzer {
             retry_after_seconds: *dice.pick(&[0, u32::MAX]),
             ..Default::default()
         };
-        let reports = pb::ReportStepsRequest { cluster: CLUSTER.into(), reports: steps.map(report).collect() };
+        let reports = pb::ReportStepsRequest { cluster: self.cluster(), reports: steps.map(report).collect() };
         judge(executor.report_steps(reports.clone()).await, || format!("{reports:?}")).map(drop)
     }
 
     async fn play(&mut self, dice: &mut Dice) -> Result<(), Fault> {
+        self.rounds += 1;
         let (items, methods) = (odd_cluster(dice), methods());
         let (mut hints, mut epoch, is_mirrored) = (hints(dice, &items), 0, dice.one_in(2));
         if is_mirrored {
-            let (cluster, agent) = (CLUSTER.into(), "agent".into());
+            let (cluster, agent) = (self.cluster(), "agent".into());
             let sync = pb::SyncClusterRequest { cluster, agent, changes: changes(&items), ..Default::default() };
             let synced =
                 judge(ClustersClient::new(self.server.clone()).sync_cluster(sync).await, || "SyncCluster".into())?;
             epoch = synced.map_or(0, |answer| answer.into_inner().epoch);
-            let known = [("cluster", CLUSTER.into()), ("agent", "agent".into()), ("epoch", epoch.to_string())];
+            let known = [("cluster", self.cluster()), ("agent", "agent".into()), ("epoch", epoch.to_string())];
             hints.0.extend(known.map(|(field, value)| (field, vec![value])));
         } else {
             hints.0.insert("manifest", vec![json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()]);
@@ -208,7 +215,7 @@ fn no_request_makes_the_server_fail() {
     let _inside = runtime.enter();
     let site = runtime.block_on(Site::new());
     let server = runtime.block_on(site.serve(""));
-    let mut fuzzer = Fuzzer { server: server.connect(""), reached: BTreeSet::new() };
+    let mut fuzzer = Fuzzer { server: server.connect(""), rounds: 0, reached: BTreeSet::new() };
     fuzz(60, |dice| {
         let (start, played) = (server.log().len(), runtime.block_on(fuzzer.play(dice)));
         let log = server.log().split_off(start);
