@@ -28,10 +28,10 @@ class Job:
         return [{**request, "cluster": cluster, **({"dryRun": dry_run} if recorded else {})} for request in self.requests]
 
 
-def drain(groups: list[list[str]], flags: tuple[str, ...] = (), **fields: object) -> Job:
+def drain(groups: list[list[str]], manner: Object | None = None, flags: tuple[str, ...] = ("--partial",)) -> Job:
     allow = {"barePods": True, "localData": True}
-    return Job(PLAN, [{"drain": {"nodes": nodes, "partial": True, **fields}, "allow": allow} for nodes in groups],
-               ["plan", "drain", "--partial", "--force", "--delete-emptydir-data", *flags, *groups[0]])
+    return Job(PLAN, [{"drain": {"nodes": nodes, **(manner or {"partial": True})}, "allow": allow} for nodes in groups],
+               ["plan", "drain", "--force", "--delete-emptydir-data", *flags, *groups[0]])
 
 
 def rebalance(policy: str) -> Job:
@@ -55,8 +55,9 @@ def planning(dump: Dump) -> dict[str, Job]:
         "drain 1 node": drain([[node] for node in few]),
         "drain 5%": drain([twentieth]),
         "drain half": drain([nodes[:len(nodes) // 2]]),
-        "rolling drain of 20%": drain([nodes[:len(nodes) // 5]], ("--afterwards", "replaced", "--max-unavailable", "10%"),
-                                      rolling={"afterwards": "AFTERWARDS_REPLACED", "maxUnavailable": "10%"}),
+        "rolling drain of 20%": drain(
+            [nodes[:len(nodes) // 5]], {"rolling": {"afterwards": "AFTERWARDS_REPLACED", "maxUnavailable": "10%"}},
+            ("--afterwards", "replaced", "--max-unavailable", "10%")),
         "balance.yaml": rebalance("balance.yaml"),
         "everything.yaml": rebalance("everything.yaml"),
         "consolidate": Job(PLAN, [{"consolidate": {}, "allow": {"runningJobs": True}}],
