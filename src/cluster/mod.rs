@@ -33,7 +33,7 @@ mod yaml;
 
 pub use affinity::*;
 pub use brief::Brief;
-pub use cohort::Cohort;
+pub use cohort::{Cohort, Headcount, Place};
 pub use config::{config_text, read_config};
 pub use duration::parse_duration;
 pub use labels::{Annotations, HOSTNAME, Labels, ZONE};

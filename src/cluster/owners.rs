@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Controller, Kind, Meta, Object, OwnerRef, Pod, Str, View, index::hash};
+use super::{Cohort, Controller, Kind, Meta, Object, OwnerRef, Pod, Str, View, cohort::Headcount, index::hash};
 
 /// Owner references can form a cycle. No real chain is this long.
 const LONGEST_CHAIN: usize = 8;
@@ -74,8 +74,12 @@ impl View {
 
     /// The pods, in any state, whose own controller is `owner`.
     pub fn pods_owned_by<'a>(&'a self, owner: &Workload) -> Vec<&'a Pod> {
+        self.cohorts_owned_by(owner).flat_map(|cohort| self.members(cohort)).collect()
+    }
+
+    fn cohorts_owned_by<'a>(&'a self, owner: &Workload) -> impl Iterator<Item = &'a Cohort> {
         let cohorts = self.by_owner.get(key(&owner.namespace, &owner.kind, &owner.name));
-        cohorts.filter(|cohort| is_under(&cohort.0.metadata, owner)).flat_map(|cohort| self.members(cohort)).collect()
+        cohorts.filter(|cohort| is_under(&cohort.0.metadata, owner))
     }
 
     fn dependents_of<'a>(&'a self, owner: &Workload) -> impl Iterator<Item = &'a Object> {
@@ -91,15 +95,28 @@ impl View {
 
     /// The pods, in any state, under a workload and under every controller that it owns.
     pub fn pods_of<'a>(&'a self, workload: &Workload) -> Vec<&'a Pod> {
-        let (mut pods, mut owners) = (Vec::new(), vec![workload.clone()]);
+        self.cohorts_of(workload).into_iter().flat_map(|cohort| self.members(cohort)).collect()
+    }
+
+    /// Counts [`Self::pods_of`] without visiting them.
+    pub fn headcount(&self, workload: &Workload) -> Headcount {
+        let counts = self.cohorts_of(workload).into_iter().filter_map(|cohort| self.cohorts.get(cohort));
+        counts.fold(Headcount::default(), |sum, members| Headcount {
+            active: sum.active + members.headcount.active,
+            healthy: sum.healthy + members.headcount.healthy,
+        })
+    }
+
+    fn cohorts_of<'a>(&'a self, workload: &Workload) -> Vec<&'a Cohort> {
+        let (mut cohorts, mut owners) = (Vec::new(), vec![workload.clone()]);
         while let Some(owner) = owners.pop() {
-            pods.extend(self.pods_owned_by(&owner));
+            cohorts.extend(self.cohorts_owned_by(&owner));
             let below = self.controllers_owned_by(&owner).into_iter();
             let below = below.map(|(kind, each)| Workload::new(kind.name(), &owner.namespace, &each.metadata.name));
             // Each has one controller, so a cycle can only lead back to the top.
             owners.extend(below.filter(|each| each != workload));
         }
-        pods
+        cohorts
     }
 
     /// What else sets this controller's replica count, in words: a parent, an autoscaler or GitOps.

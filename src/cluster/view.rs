@@ -10,6 +10,7 @@ use super::{
     Brief, Budget, Change, Claim, Cohort, Controller, InputError, Kind, Labels, Load, Node, NodeIndex, Object,
     ObjectKey, PersistentVolume, Pod, PodAffinityTerm, PodRef, Port, Selector, Service, StorageClass, Str, Volume,
     VolumeAttachment,
+    cohort::{Members, Place},
     index::{ANY_NAMESPACE, Index, Map, entry, hash},
 };
 
@@ -39,7 +40,7 @@ pub struct View {
     hosts: Map<Str, Host>,
     unscheduled: Map<Name, Arc<Pod>>,
     nominated: Map<Name, Arc<Pod>>,
-    cohorts: Map<Cohort, Map<Str, Arc<Pod>>>,
+    pub(super) cohorts: Map<Cohort, Members>,
     by_label: Index<Cohort>,
     by_port: Index<Cohort>,
     by_term: Index<Cohort>,
@@ -178,12 +179,8 @@ impl View {
         }
         let cohort = Cohort(pod.clone());
         let members = entry(&mut self.cohorts, &cohort);
-        if present {
-            members.insert_mut(pod.name().clone(), pod.clone());
-        } else {
-            members.remove_mut(pod.name());
-        }
-        if members.size() == usize::from(present) {
+        members.set(pod, present);
+        if members.pods.size() == usize::from(present) {
             self.index_cohort(&cohort, present);
         }
     }
@@ -397,7 +394,12 @@ impl View {
 
     /// A cohort's pods, in any state.
     pub fn members<'a>(&'a self, cohort: &Cohort) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        self.cohorts.get(cohort).into_iter().flat_map(Map::values).map(Arc::as_ref)
+        self.cohorts.get(cohort).into_iter().flat_map(|members| members.pods.values()).map(Arc::as_ref)
+    }
+
+    /// One for each of a cohort's pods that takes room.
+    pub fn places(&self, cohort: &Cohort) -> &[Place] {
+        self.cohorts.get(cohort).map_or(&[], Members::places)
     }
 
     pub fn cohorts_matching<'a>(&'a self, namespace: &str, selector: &Selector) -> Vec<&'a Cohort> {

@@ -149,13 +149,12 @@ impl<'v> Accounts<'v> {
 
     fn workload(&mut self, view: &View, request: &'v Request, workload: Workload) -> usize {
         *self.workload_places.entry(workload).or_insert_with_key(|workload| {
-            let pods = view.pods_of(workload);
+            let pods = view.headcount(workload);
             let wanted = view.workload_object(workload).filter(|(kind, _)| kind.is_scalable());
             self.workloads.push(WorkloadAccount {
                 workload: workload.clone(),
-                ready: pods.iter().filter(|pod| pod.is_healthy()).count(),
-                is_replicated: wanted.is_some_and(|(_, controller)| controller.replicas() > 1)
-                    || pods.iter().filter(|pod| pod.is_active()).nth(1).is_some(),
+                ready: pods.healthy,
+                is_replicated: wanted.is_some_and(|(_, controller)| controller.replicas() > 1) || pods.active > 1,
                 hold: request.holds.iter().find(|hold| hold.workload == *workload).map(|hold| &hold.reason),
                 lanes: Lanes::default(),
             });

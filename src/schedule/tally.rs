@@ -119,9 +119,11 @@ impl<'v> Tallies<'v> {
         }
         let (mut tally, nodes) = (Tally::default(), view.nodes());
         for cohort in cohorts {
-            for pod in view.members(cohort).filter(|pod| pod.is_placed()) {
-                if let Some(node) = nodes.id(&pod.node_name) {
-                    tally.add(node, Count { present: 1, lasting: (!pod.is_deleted()).into() }, 1);
+            let places = view.places(cohort);
+            tally.by_node.reserve(places.len().min(nodes.len()));
+            for place in places {
+                if let Some(node) = nodes.id(&place.node) {
+                    tally.add(node, Count { present: 1, lasting: (!place.is_deleted).into() }, 1);
                 }
             }
             let followed = self.cohorts.entry(Cohort(&cohort.0)).or_default();

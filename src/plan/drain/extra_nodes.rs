@@ -9,16 +9,20 @@ use super::{
     together::Refusals,
 };
 use crate::{
-    cluster::{Resources, Str, View, ZONE},
+    cluster::{Pod, Resources, Str, View, ZONE},
     guard::Code,
     plan::{Draft, ExtraNodes},
 };
 
 /// Each round plans the drain again, with up to twice as many more nodes as the one before.
 const MOST_ROUNDS: usize = 8;
+/// The pods and nodes that may be gone through in trying to do with fewer nodes. A count, so plans repeat.
+const EFFORT: usize = 30_000;
 
 /// A pod that has no destination, and the nodes of which a fresh copy could take it.
 pub(super) struct Want {
+    /// The node that it is on.
+    pub node: Str,
     requests: Resources,
     models: Vec<Str>,
 }
@@ -36,13 +40,13 @@ pub(super) fn wants<'v>(draft: &mut Draft<'v>, blocked: &Refusals<'v>) -> Vec<Wa
     for kind in kinds(draft.view, 0..nodes.len(), &keys) {
         shapes.extend(kind.into_iter().unique_by(|node| nodes.allocatable(*node)));
     }
-    let want = |pod| {
+    let want = |pod: &'v Pod| {
         draft.overlay.trying(|overlay| {
             overlay.remove(pod);
             let screening = overlay.screen(pod);
             let models = overlay.new_node_models_among(&screening, shapes.clone());
             let models = models.map(|node| original_name(nodes.name(node)).into()).unique().collect();
-            Want { requests: pod.spec.load.requests.clone(), models }
+            Want { node: pod.node_name.clone(), requests: pod.spec.load.requests.clone(), models }
         })
     };
     homeless.into_iter().map(want).filter(|want| !want.models.is_empty()).collect()
@@ -70,8 +74,13 @@ fn pack(view: &View, wants: &[Want]) -> Vec<Str> {
 }
 
 /// `attempt` plans the drain on a view and gives its wants. Every answer has been tried by it, and one that would
-/// not satisfy all wants is not given.
-pub(super) fn extra_nodes(view: &View, mut wants: Vec<Want>, attempt: impl Fn(&View) -> Vec<Want>) -> Vec<ExtraNodes> {
+/// not satisfy all wants is not given. `pods` is the number that the drain is about.
+pub(super) fn extra_nodes(
+    view: &View,
+    pods: usize,
+    mut wants: Vec<Want>,
+    attempt: impl Fn(&View) -> Vec<Want>,
+) -> Vec<ExtraNodes> {
     let attempt_with = |models: &[Str]| {
         let mut grown = view.clone();
         for (place, model) in models.iter().enumerate() {
@@ -93,9 +102,14 @@ pub(super) fn extra_nodes(view: &View, mut wants: Vec<Want>, attempt: impl Fn(&V
         return Vec::new();
     }
     let mut counts: BTreeMap<Str, usize> = added.into_iter().counts().into_iter().collect();
-    for model in counts.keys().cloned().collect_vec() {
+    let mut trials_left = EFFORT / (1 + pods + view.nodes().len());
+    for model in counts.keys().cloned().sorted_by_key(|model| Reverse(counts[model])).collect_vec() {
         let is_alone = counts.values().filter(|count| **count > 0).count() == 1;
         let options = (usize::from(is_alone)..counts[&model]).collect_vec();
+        // The most that a binary search takes.
+        let trials = options.len().checked_ilog2().map_or(0, |halvings| halvings as usize + 2);
+        let Some(left) = trials_left.checked_sub(trials) else { continue };
+        trials_left = left;
         let too_few = options.partition_point(|count| {
             let trial =
                 counts.iter().flat_map(|(it, held)| vec![it.clone(); if *it == model { *count } else { *held }]);

@@ -193,7 +193,9 @@ impl Drain {
             Attempt { wants: extra_nodes::wants(&mut draft, &blocked), plan: draft.finish(true), order: Vec::new() }
         };
         let Attempt { mut plan, wants, order } = attempt(view, None);
-        plan.fleet.extra_nodes = extra_nodes::extra_nodes(view, wants, |grown| attempt(grown, Some(&order)).wants);
+        let pods = plan.evictions.len() + plan.skipped.len();
+        plan.fleet.extra_nodes =
+            extra_nodes::extra_nodes(view, pods, wants, |grown| attempt(grown, Some(&order)).wants);
         plan.fleet.sort();
         if let Some((key, value)) = &self.node_label {
             let change = super::NodeChange::Label(key.clone(), value.clone());

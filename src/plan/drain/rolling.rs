@@ -223,11 +223,11 @@ impl Roll<'_> {
         later.filter_map(|node| nodes.id(node)).for_each(|node| draft.change_node(node, avoidance.clone()));
         let refusals = self.drain.empty(&mut draft, &batch.iter().filter_map(|node| nodes.id(node)).collect_vec());
         let mut alone = Draft::new(view, self.request);
-        let mut held = Vec::new();
+        let (mut held, mut all_wants) = (Vec::new(), wants(&mut draft, &refusals));
         for (node, refused) in refusals {
             let rules = self.drain.terms().rules;
             let may_pass = refused.iter().all(|(pod, _)| alone.objections(pod, rules).is_empty());
-            let wants = wants(&mut draft, &BTreeMap::from([(node, refused)]));
+            let wants = all_wants.extract_if(.., |want| want.node == *nodes.name(node)).collect();
             held.push((nodes.name(node).clone(), Attempt { wants, ..Attempt::default() }, may_pass));
         }
         let mut plan = draft.finish(true);
