@@ -229,9 +229,10 @@ impl Turn {
         let mut no_gains = refusal.reasons.iter().filter(|reason| reason.code == Code::NoGain).peekable();
         let retry = no_gains.peek().map(|_| self.now + RETRY_FOR_GAIN);
         let is_pointless = no_gains.any(|reason| !(reason.waiting_helps && is_stirring));
-        // Pods on their way out still hold room.
+        // Pods on their way out still hold room, and a budget that was tightened after planning may be loosened again.
         let is_passing = |reason: &crate::guard::Reason| {
             reason.waiting_helps
+                || (reason.code == Code::DisruptionBudget && is_essential)
                 || (reason.code == Code::NoDestination && (is_essential || !self.ledger.moves.is_empty()))
         };
         let preemptor = self.run(at.0).order.steps[at.1].eviction().and_then(|it| it.preemptor.as_ref());

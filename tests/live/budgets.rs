@@ -64,7 +64,7 @@ async fn two_callers_on_two_replicas_never_have_a_fourth_move_in_flight() {
 async fn a_pause_a_window_a_period_and_a_cooldown_each_hold_a_plan_and_other_tools_count() {
     let cluster = Cluster::of(["n1", "n2", "n3"])
         .with(app("web", 1.0).on(["n1", "n2", "n3"]))
-        .with(app("other", 1.0).on(["n3", "n3"]));
+        .with(app("other", 1.0).pinned("n3").on(["n3"]));
     let lab = Lab::with(&cluster).await;
     let served = lab.served("").await;
     assert_eq!(served.budgets("").await["budgets"]["inFlight"]["total"], 100);

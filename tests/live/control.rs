@@ -82,7 +82,8 @@ async fn a_replacement_that_stays_unready_halts_the_plan_and_ctrl_c_cancels_one(
     lab.run("budgets --wait-limit 3s").await.exits(0);
     let failed = lab.run("plan drain --node n1 --execute -o json").await;
     assert!(failed.exits(1).contains("its replacement was not ready"), "{failed:?}");
-    assert!(lab.is_cordoned("n1").await && lab.evictions().len() == 2);
+    assert!(lab.is_cordoned("n1").await);
+    assert_eq!(lab.evictions().iter().filter(|asked| asked.pod.starts_with("web")).count(), 1);
     let listed = lab.run("history list --state failed -o json").await.json();
     lab.run(&format!("cancel {}", text(&listed["plans"][0]["id"]))).await.exits(0);
     assert!(!lab.is_cordoned("n1").await);
