@@ -132,7 +132,7 @@ async fn a_plan_outlives_the_death_of_its_server_and_of_its_agent_and_leaks_noth
     let (mut served, witness) = (lab.served("--log-level debug").await, lab.witness().await);
     let address = served.server.address.clone();
     // So that much is left to do at each death.
-    served.budgets("--in-flight 8").await;
+    served.budgets("--in-flight 4").await;
     let command = served.spawn(&format!("plan {drain} --cluster lab --execute"));
 
     more_evictions(&lab, 10).await;

@@ -15,6 +15,7 @@ mod fleet;
 #[path = "../suite/server/harness.rs"]
 mod harness;
 mod lab;
+mod log;
 mod mirror;
 mod preempt;
 mod rebalance;

@@ -41,16 +41,28 @@ pub fn is_ready(pod: &Value) -> bool {
         && entries(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
 }
 
+/// Under load the API server cuts a watch, which then goes on from the last event.
+async fn follow(client: kube::Client, list: Value) -> Vec<Value> {
+    let mut events = Vec::<Value>::new();
+    loop {
+        let version = text(&events.last().map_or(&list, |event| &event["object"])["metadata"]["resourceVersion"]);
+        let request = http::Request::get(format!("/api/v1/pods?watch=1&resourceVersion={version}"));
+        let mut lines = Box::pin(client.request_stream(request.body(Vec::new()).unwrap()).await.unwrap().lines());
+        while let Some(event) = lines.next().await.and_then(|line| serde_json::from_str::<Value>(&line.ok()?).ok()) {
+            assert_ne!(event["type"], "ERROR", "{event}");
+            if event["object"]["metadata"]["name"] == LAST {
+                return events;
+            }
+            events.push(event);
+        }
+    }
+}
+
 impl Lab {
     pub async fn witness(&self) -> Witness {
         let list = self.get("/api/v1/pods").await;
-        let path = format!("/api/v1/pods?watch=1&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));
-        let lines =
-            self.client.request_stream(http::Request::get(path).body(Vec::new()).unwrap()).await.unwrap().lines();
-        let events = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        let events = events.take_while(|event| std::future::ready(event["object"]["metadata"]["name"] != LAST));
         let before = entries(&list["items"]).iter().map(|pod| (uid(pod), pod.clone())).collect();
-        Witness { before, events: tokio::spawn(events.collect()) }
+        Witness { before, events: tokio::spawn(follow(self.client.clone(), list)) }
     }
 }
 

@@ -61,6 +61,17 @@ fn is_ready(pod: &Value) -> bool {
 }
 
 impl Toy {
+    fn of(cluster: Cluster) -> Self {
+        let mut toy = Self { now: NOW.parse().unwrap(), ..Self::default() };
+        cluster.items.into_iter().for_each(|object| toy.put(object));
+        toy.repeat(Event::Sync, toy.unsynced.len());
+        toy
+    }
+
+    fn repeat(&mut self, event: Event, times: usize) {
+        (0..times).for_each(|_| self.happen(event));
+    }
+
     fn turn<T>(&mut self, job: impl FnOnce(&mut Turn) -> T) -> T {
         let mut turn = Turn::new(&self.state, self.now);
         let answer = job(&mut turn);
@@ -169,6 +180,30 @@ impl Toy {
     }
 }
 
+/// The number of steps in each of the first claims of a drain. In one round, the first report is a refusal.
+fn batches(refused_in: Option<usize>) -> Vec<usize> {
+    let apps = (0..16).map(|at| app(&format!("app{at}"), 0.1).on(["n1", "spare"]));
+    let mut toy = Toy::of(apps.fold(Cluster::of(["n1", "n2", "spare"]), Cluster::with));
+    toy.drain("plan", ["n1", "n2"]);
+    let round = |round| {
+        toy.happen(Event::Claim);
+        let size = toy.claims.len();
+        if refused_in == Some(round) {
+            let claim = toy.claims.pop_front().unwrap().1.claim;
+            toy.reports.push_back(pb::StepReport { claim, outcome: Outcome::Refused.into(), ..Default::default() });
+        }
+        [Event::Act, Event::Report, Event::Sync].into_iter().for_each(|event| toy.repeat(event, 2 * size));
+        size
+    };
+    (0..5).map(round).collect()
+}
+
+#[test]
+fn after_the_cordons_batches_double_until_one_has_a_failure() {
+    assert_eq!(batches(None), [2, 1, 2, 4, 8]);
+    assert_eq!(batches(Some(2)), [2, 1, 2, 2, 2]);
+}
+
 fn events() -> impl Strategy<Value = Vec<Event>> {
     let event = prop_oneof![5 => prop::sample::select(&FAIR[..]), 1 => prop::sample::select(&FAULTS[..])];
     prop::collection::vec(event, 0..400)
@@ -179,11 +214,9 @@ proptest! {
 
     #[test]
     fn overlapping_plans_keep_the_cap_and_evict_each_pod_once_whatever_is_lost(cap in 1..6_u32, events in events()) {
-        let mut toy = Toy { now: NOW.parse().unwrap(), ..Toy::default() };
         let nodes = Cluster::of(["n1", "n2", "n3", "spare"]);
         let cluster = APPS.iter().fold(nodes, |cluster, name| cluster.with(app(name, 1.0).on(["n1", "n2", "n3"])));
-        cluster.items.into_iter().for_each(|object| toy.put(object));
-        (0..toy.unsynced.len()).for_each(|_| toy.happen(Event::Sync));
+        let mut toy = Toy::of(cluster);
         let in_flight = Some(pb::Caps { total: Some(cap), ..Default::default() });
         let wait_limit = Some(pbjson_types::Duration { seconds: 86_400, nanos: 0 });
         let budgets = Some(pb::Budgets { in_flight, wait_limit, ..Default::default() });

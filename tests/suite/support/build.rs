@@ -321,7 +321,9 @@ impl App {
         match self.kind {
             "Pod" => Vec::new(),
             "Deployment" => {
-                let set = self.object(api_version, "ReplicaSet", &format!("{}-rs", self.name), Some(&top), body);
+                let mut set = self.object(api_version, "ReplicaSet", &format!("{}-rs", self.name), Some(&top), body);
+                // Or a real Deployment controller would disown it.
+                set["metadata"]["labels"] = json!({"app": self.name});
                 vec![top, set]
             }
             _ => vec![top],
