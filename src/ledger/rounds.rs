@@ -11,7 +11,7 @@ use super::{
     budgets::{check_span, span},
 };
 use crate::api::{
-    Invalid, World,
+    Invalid, Within, World,
     pb::{self, AuditKind, RoundOutcome, plan_evictions_request::Intent},
     time,
 };
@@ -49,7 +49,8 @@ impl pb::StoredPolicy {
     /// Refuses what no round could plan, and leaves only what planning reads.
     pub fn checked(mut self) -> Result<Self, Invalid> {
         check_span("policy.interval", self.interval, 1)?;
-        self.rebalance.as_ref().ok_or_else(|| Invalid::field("policy.rebalance", "is required"))?;
+        let asked = self.rebalance.as_mut().ok_or_else(|| Invalid::field("policy.rebalance", "is required"))?;
+        asked.policy = crate::cluster::config_text(&asked.policy, "DeschedulerPolicy").within("policy.rebalance")?;
         self.request("").read(&World::default())?;
         self.scheduler.iter_mut().try_for_each(pb::Scheduler::trim)?;
         Ok(self)

@@ -76,16 +76,18 @@ impl Rebalance {
     /// Runs the strategies in turn. Those that left a pod for want of a good place run again once others have moved.
     fn sweep<'v>(&self, draft: &mut Draft<'v>, survey: &mut Survey<'v>) -> Result<(), PlanError> {
         let mut refusals: Vec<Refusals> = self.policy.passes.iter().map(|_| Refusals::default()).collect();
-        // For each strategy, how many moves the plan had when its last turn began.
-        let mut begun = vec![None; refusals.len()];
+        // For each strategy, how many moves the plan must have for it to be worth a turn.
+        let mut due = vec![0; refusals.len()];
         for _ in 0..MOST_SWEEPS {
             for (position, refusals) in refusals.iter_mut().enumerate() {
                 if draft.is_cancelled() {
                     return Err(PlanError::Cancelled);
                 }
                 let moves = draft.moves().len();
-                if begun[position].replace(moves).is_none_or(|then| then < moves && refusals.may_change()) {
-                    *refusals = Round::new(draft, survey, position).run();
+                if due[position] <= moves {
+                    let latest = Round::new(draft, survey, position).run();
+                    due[position] = if latest.may_change() { moves + 1 } else { usize::MAX };
+                    refusals.update(latest);
                     survey.spoken = survey.spoken.max(position + 1);
                 }
             }

@@ -10,7 +10,7 @@ use crate::{
     schedule::Overlay,
 };
 
-/// Why pods stayed in one turn. The latest for each pod, as a strategy may try one more than once.
+/// Why a strategy left pods. The latest for each pod, as a strategy may try one more than once.
 #[derive(Default)]
 pub(super) struct Refusals<'v>(HashMap<usize, (&'v Pod, Vec<Reason>)>);
 
@@ -23,6 +23,10 @@ impl<'v> Refusals<'v> {
     pub fn may_change(&self) -> bool {
         let is_about_place = |reason: &Reason| matches!(reason.code, Code::NoGain | Code::NoDestination);
         self.0.values().any(|(_, reasons)| reasons.iter().all(is_about_place))
+    }
+
+    pub fn update(&mut self, later: Self) {
+        self.0.extend(later.0);
     }
 
     pub fn explain(self, draft: &mut Draft<'v>) {

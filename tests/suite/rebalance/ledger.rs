@@ -183,6 +183,15 @@ fn a_policy_that_no_round_could_plan_is_refused() {
 }
 
 #[test]
+fn what_came_beside_a_policy_is_not_stored() {
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"token": "not-for-planners"}});
+    let rebalance =
+        Some(pb::Rebalance { policy: format!("---\n{secret}\n---\n{}", policy(&[cooling()])), steer: None });
+    let kept = pb::StoredPolicy { rebalance, ..stored(true) }.checked().unwrap().rebalance.unwrap().policy;
+    assert_eq!(serde_json::from_str::<Value>(&kept).unwrap(), policy(&[cooling()]));
+}
+
+#[test]
 fn a_workload_that_comes_back_rests_longer_each_time() {
     let mut mirror = Mirror::hot();
     for minutes in [10, 20, 40] {
