@@ -2,7 +2,7 @@
 
 use super::{Input, Invalid, Question, Steps, Within, World, pb, question::input};
 use crate::{
-    cluster::{Str, read_config},
+    cluster::{Str, config_text, read_config},
     guard::{Allowances, Limits},
     plan::{self, Options, PlacementMode, Plan, PlanError, rebalance::Plugins},
     schedule::Profiles,
@@ -50,6 +50,14 @@ impl pb::Scheduler {
             let kept = kept.filter(|(key, _)| matches!(key.as_str(), "apiVersion" | "kind" | "profiles"));
             self.config = serde_json::Value::from_iter(kept.map(|(key, value)| (key, value.clone()))).to_string();
         }
+        Ok(())
+    }
+}
+
+impl pb::Rebalance {
+    /// Keeps only the policy of a text that may be a whole chart, Secrets included.
+    pub fn trim(&mut self) -> Result<(), Invalid> {
+        self.policy = config_text(&self.policy, "DeschedulerPolicy").within("rebalance.policy")?;
         Ok(())
     }
 }

@@ -52,6 +52,7 @@ impl pb::StoredPolicy {
         let asked = self.rebalance.as_mut().ok_or_else(|| Invalid::field("policy.rebalance", "is required"))?;
         asked.policy = crate::cluster::config_text(&asked.policy, "DeschedulerPolicy").within("policy.rebalance")?;
         self.request("").read(&World::default())?;
+        self.rebalance.iter_mut().try_for_each(pb::Rebalance::trim)?;
         self.scheduler.iter_mut().try_for_each(pb::Scheduler::trim)?;
         Ok(self)
     }

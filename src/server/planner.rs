@@ -9,7 +9,7 @@ use tracing::info_span;
 use super::{App, Caller, Role, metrics::Metrics, work};
 use crate::{
     api::{
-        Invalid, Question, Steps, Within, World, check_name,
+        Invalid, Question, Steps, World, check_name,
         pb::{self, planner_server::Planner},
         time,
     },
@@ -45,10 +45,8 @@ impl Planned for pb::PlanEvictionsRequest {
 
     fn trim_for_record(&mut self) -> Result<(), PlanError> {
         self.max_response_bytes = 0;
-        if let Some(pb::plan_evictions_request::Intent::Rebalance(asked)) = &mut self.intent
-            && !asked.policy.is_empty()
-        {
-            asked.policy = cluster::config_text(&asked.policy, "DeschedulerPolicy").within("rebalance.policy")?;
+        if let Some(pb::plan_evictions_request::Intent::Rebalance(asked)) = &mut self.intent {
+            asked.trim()?;
         }
         Ok(self.scheduler.iter_mut().try_for_each(pb::Scheduler::trim)?)
     }

@@ -22,7 +22,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$|(?<=\n\n)((?:^    [^\n]*\n)+)", re.MULTILINE | re.DOTALL)
 RUN = re.compile(r"(rehome |kubectl (get|rehome|cluster-info) |grpcurl |\{ echo |ln -s )")
 # These run until they are stopped, or name a host, a context or a plan that only the reader has.
-ONLY_PARSED = re.compile(r"rehome (serve|agent)\b|example\.com:|\bID\b|--context|--database|/proxy/|configmap|metrics")
+ONLY_PARSED = re.compile(r"rehome (serve|agent)\b|example\.com:|\bID\b|--context|--database|--token-file|/proxy/")
 
 
 def blocks(page: Path) -> Iterator[tuple[str, str]]:
@@ -72,8 +72,8 @@ def test_its_commands_work(page: Path, still: Stage, tmp_path: Path) -> None:
             if command.startswith("rehome "):
                 words = shlex.split(re.split(r" [|>] ", command)[0])
                 run(shlex.join([*words, "--help"]))
-            if not ONLY_PARSED.search(command) and (" --cluster" in command or "rehome clusters" not in command):
-                run(re.sub(r" --execute| --then ('[^']*'|\S+)", "", command))
+            if not ONLY_PARSED.search(command):
+                run(re.sub(r" --execute| --approve| --then ('[^']*'|\S+)", "", command))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
