@@ -19,9 +19,10 @@ def metadata(name: str, namespace: str = "", labels: Object | None = None, owner
 
 
 def node(name: str, pool: str = "new") -> Object:
+    labels = {"kubernetes.io/hostname": name, "pool": pool, "example.com/hourly-price": "0.2"}
     room = {"cpu": "4", "memory": "16Gi", "pods": "110"}
     return {"apiVersion": "v1", "kind": "Node", "spec": {},
-            "metadata": metadata(name, labels={"kubernetes.io/hostname": name, "pool": pool, "example.com/hourly-price": "0.2"}),
+            "metadata": metadata(name, labels=labels),
             "status": {"capacity": room, "allocatable": room, "conditions": [READY]}}
 
 
