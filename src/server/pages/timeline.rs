@@ -9,7 +9,7 @@ use crate::api::{counted, pb};
 
 /// Beyond these, neighbouring nodes share a row and neighbouring waves a column.
 const MOST_ROWS: usize = 12;
-const MOST_COLUMNS: usize = 14;
+const MOST_COLUMNS: usize = 9;
 
 /// What a plan's timeline counts along.
 #[derive(Clone, Copy)]
