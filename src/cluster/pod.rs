@@ -270,6 +270,11 @@ impl Pod {
         self.annotation("kubernetes.io/config.mirror").is_some()
     }
 
+    /// Whether its kubelet runs it from a file or a URL, rather than from the API.
+    pub fn is_static(&self) -> bool {
+        self.is_mirror() || self.annotation("kubernetes.io/config.source").is_some_and(|source| source != "api")
+    }
+
     pub fn is_daemon(&self) -> bool {
         self.controller_kind() == Some(Kind::DaemonSet)
     }

@@ -123,10 +123,7 @@ impl Pressure {
         let stats = self.stats.iter().flat_map(|summary| &summary.pods);
         let stats: HashMap<_, _> =
             stats.map(|it| ((it.pod_ref.namespace.as_str(), it.pod_ref.name.as_str()), it)).collect();
-        let is_exempt = |pod: &&Pod| {
-            let is_static = pod.annotation("kubernetes.io/config.source").is_some_and(|source| source != "api");
-            is_static || pod.is_mirror() || view.priority(pod) >= CRITICAL_PRIORITY
-        };
+        let is_exempt = |pod: &&Pod| pod.is_static() || view.priority(pod) >= CRITICAL_PRIORITY;
         let (exempt, others): (Vec<_>, Vec<_>) =
             view.pods_on(node).filter(|pod| pod.is_active() && !pod.is_expected).partition(is_exempt);
         for pod in exempt {

@@ -41,29 +41,33 @@ fn probe(name: &str, node: &str) -> Value {
 
 #[tokio::test]
 async fn the_room_that_victims_leave_waits_for_its_pod() {
-    // The gate stands for a scheduler that is slow to try the pod again.
-    let new =
-        app("new", 9.0).kind("Pod").priority(100).spec(json!({"schedulingGates": [{"name": "example.com/wait"}]}));
-    let cluster = Cluster::of(["n1", "n2"]).with(app("low", 4.0).on(["n1", "n1", "n2"]));
-    let lab = Lab::with(&cluster.with(app("high", 6.0).priority(1000).on(["n2"])).with(new.pending(2))).await;
+    let stray = app("stray", 9.0).kind("Pod").priority(100).spec(json!({"schedulerName": "absent"})).pending(1);
+    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 100});
+    let cluster = Cluster::of(["n1", "n2"]).with(app("low", 4.0).on(["n1", "n1", "n2"])).with(stray).with(class);
+    let lab = Lab::with(&cluster.with(app("high", 6.0).priority(1000).on(["n2"]))).await;
     let served = lab.served("").await;
     extend_scheduler(&lab, &served).await;
 
-    let needless = served.plan("preempt --pod default/new-1").await;
+    let needless = served.plan("preempt --pod default/stray-0 --node n1").await;
     served.budgets("--pause").await;
     served.approve(&needless).await;
-    lab.delete(&pod_path("new-1")).await;
-    let is_gone = async || (served.run("explain --pod default/new-1 --cluster lab").await.status == 2).then_some(());
+    lab.delete(&pod_path("stray-0")).await;
+    let is_gone = async || (served.run("explain --pod default/stray-0 --cluster lab").await.status == 2).then_some(());
     eventually("the mirror to show the deletion", is_gone).await;
     // With a cap of one, the second victim goes only if the first does not wait for a replacement.
     served.budgets("--resume --in-flight 1").await;
     served.ends(&needless, 0).await;
     assert!(lab.evictions().is_empty());
 
-    served.run("plan preempt --pod default/new-0 --cluster lab --execute").await.exits(0);
+    // The pod is created only once its room has been made.
+    let container = json!({"name": "main", "image": "app:1", "resources": {"requests": {"cpu": "9"}}});
+    let spec = json!({"priorityClassName": "urgent", "containers": [container]});
+    let new = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "new-0"}, "spec": spec});
+    lab.site.write("new.json", new.to_string());
+    served.run("plan preempt --pod default/new-0 --snapshot new.json --cluster lab --execute").await.exits(0);
     assert_eq!(lab.evictions().iter().map(|asked| asked.pod.as_str()).collect::<Vec<_>>(), ["low-0", "low-1"]);
     turned_down(&lab, 2, "held for default/new-0").await;
-    lab.patch(&pod_path("new-0"), json!({"spec": {"schedulingGates": null}})).await;
+    lab.create(PODS, new).await;
     assert_eq!(home_of(&lab, "new-0").await, "n1");
     assert_eq!(served.replay_all().await, 2);
 }

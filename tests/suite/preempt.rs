@@ -175,6 +175,15 @@ fn the_caller_can_narrow_the_nodes_and_so_vouch_for_its_own_scheduler() {
 }
 
 #[test]
+fn a_gated_pod_gets_no_room_alone_or_beside_others() {
+    let gated = pending("gated", 10.0, 1).spec(json!({"schedulingGates": [{"name": "example.com/quota"}]}));
+    let cluster = three_full_nodes(0).with(gated).with(pending("new", 10.0, 1));
+    let plan = cluster.plan("preempt --pod default/gated-0");
+    assert!(plan.evicted().is_empty() && plan.why("gated-0").contains("example.com/quota"));
+    assert_eq!(cluster.plan("preempt --pod default/gated-0 --pod default/new-0").placed(), ["new-0"]);
+}
+
+#[test]
 fn a_pod_that_opts_out_is_no_victim() {
     let cluster = Cluster::of(["n1"]).with(app("a", 10.0).on(["n1"]).annotate("volcano.sh/preemptable", "false"));
     let cluster = cluster.with(pending("new", 10.0, 1));

@@ -95,6 +95,7 @@ impl<'v> Session<'_, 'v> {
         let (view, overlay) = (self.draft.view, &mut self.draft.overlay);
         view.priority(pod) == priority
             && !view.never_preempts(pod)
+            && pod.spec.scheduling_gates.is_empty()
             && pod.status.nominated_node_name.is_empty()
             && overlay.unknown(pod).is_none()
             && overlay.screen_as_is(pod).needs_only_room()

@@ -172,6 +172,11 @@ impl<'d, 'v> Session<'d, 'v> {
     }
 
     fn serve(&mut self, pod: &'v Pod) -> Result<(), Reason> {
+        if !pod.spec.scheduling_gates.is_empty() {
+            let gates = pod.spec.scheduling_gates.iter().map(|gate| &gate.name).join(", ");
+            let message = format!("no scheduler will try it until its scheduling gates are removed: {gates}");
+            return Err(Reason::of_pod(Code::NoDestination, pod, message).passing(true));
+        }
         self.accept_unknown(pod)?;
         if let Some((_, reason)) = self.refused.as_ref().filter(|(other, _)| is_alike(pod, other)) {
             return Err(Reason { object: format!("Pod {pod}"), ..reason.clone() });

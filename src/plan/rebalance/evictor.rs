@@ -211,8 +211,7 @@ impl Evictor {
         let mut hold = |applies: bool, code: Code, message: &str| {
             reasons.extend(applies.then(|| Reason::of_pod(code, pod, message)));
         };
-        let is_static = pod.is_mirror() || pod.annotation("kubernetes.io/config.source").is_some_and(|it| it != "api");
-        hold(is_static, Code::MirrorPod, "only its kubelet can stop it");
+        hold(pod.is_static(), Code::MirrorPod, "only its kubelet can stop it");
         if has_opted_in(pod) {
             return reasons;
         }
