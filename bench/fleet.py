@@ -110,9 +110,9 @@ class Bench:
         """The least time in which the budgets let the ten nodes' pods go. The last of a chain need only stop."""
         leaving = Counter(pod["metadata"]["labels"]["app"] for pod in self.lab.list("Pod")
                           if ready(pod) and pod["spec"]["nodeName"] in TEN)
-        allowed = {budget["metadata"]["name"]: budget["status"]["disruptionsAllowed"]
-                   for budget in self.lab.list("PodDisruptionBudget")}
-        return max((math.ceil(leaving[app] / lanes) - 1) * (START_SECONDS + STOP_SECONDS * app.startswith("sta"))
+        allowed: dict[str, int] = {budget["metadata"]["name"]: budget["status"]["disruptionsAllowed"]
+                                   for budget in self.lab.list("PodDisruptionBudget")}
+        return max((math.ceil(leaving[app] / lanes) - 1) * (START_SECONDS + STOP_SECONDS * str(app).startswith("sta"))
                    + STOP_SECONDS for app, lanes in allowed.items() if lanes)
 
 

@@ -17,9 +17,9 @@ use crate::{
         time,
     },
     cluster::{Kind, Object},
+    ledger::NOTE,
 };
 
-const NOTE: &str = "rehome.io/set";
 const TRIES: usize = 5;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -100,8 +100,14 @@ impl Edit {
     fn set(&mut self, setting: &Setting, plan: &str, until: Option<Timestamp>) -> Result<(), Fault> {
         let (set, was) = (pb::Mark { setting: Some(setting.clone()), ..Default::default() }, self.get(setting));
         let is_in_place = was == wanted(setting);
+        let is_surged = self
+            .notes
+            .iter()
+            .any(|note| matches!(note.set.setting, Some(Setting::SurgeFrom(n)) if was == i64::from(n) + 1));
         match (self.notes.iter_mut().find(|note| note.set == set), setting) {
             (Some(note), _) if is_in_place => drop(note.plans.insert(plan.into(), until)),
+            // The first to be undone would find a count that it did not set, and leave it.
+            (_, Setting::SurgeFrom(_)) if is_surged => return Err(Fault::new(409, "another plan has surged it")),
             (_, Setting::SurgeFrom(count)) if was != *count => {
                 return Err(Fault::new(422, format!("its count has been changed to {was}")));
             }
@@ -190,5 +196,20 @@ impl Kubernetes {
             Ok(_) => tracing::info!("undid what an earlier plan left on {}", object.key()),
             Err(fault) => tracing::warn!("cannot undo what an earlier plan left on {}: {fault}", object.key()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_surge_waits_for_the_first_to_be_undone() {
+        let mut edit = Edit { object: json!({"spec": {"replicas": 1}}), notes: Vec::new(), patch: Value::Null };
+        assert!(edit.set(&Setting::SurgeFrom(1), "first", None).is_ok());
+        edit.object = std::mem::take(&mut edit.patch);
+        assert_eq!(edit.set(&Setting::SurgeFrom(2), "second", None).err().map(|fault| fault.status), Some(409));
+        edit.release(|_, plan, _| plan == "first");
+        assert_eq!(edit.patch, json!({"spec": {"replicas": 1}}));
     }
 }

@@ -69,7 +69,10 @@ impl Execution {
         if request.is_forecast() {
             return Err(refuse("a forecast says what Kubernetes will do by itself"));
         }
-        self.check_then(matches!(request.intent, Some(Intent::Drain(_) | Intent::Consolidate(_))))?;
+        self.check_then(match &request.intent {
+            Some(Intent::Drain(drain)) => drain.pod_selector.trim().is_empty(),
+            intent => matches!(intent, Some(Intent::Consolidate(_))),
+        })?;
         let (dry_run, request) = (request.dry_run, pb::PlanEvictionsRequest { approve: true, ..request });
         let started = Instant::now();
         self.run(source, output, dry_run, request, async |mut planner, mut request| {
@@ -86,7 +89,11 @@ impl Execution {
 
     fn check_then(&self, empties_nodes: bool) -> Result<(), Invalid> {
         let is_idle = self.then.is_given() && !empties_nodes;
-        if is_idle { Err(Invalid::field("--then", "only a drain or a consolidation empties nodes")) } else { Ok(()) }
+        if is_idle {
+            Err(Invalid::field("--then", "only a drain of all pods, or a consolidation, empties nodes"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn shutdown(&self, source: &Source, output: Output, request: pb::ShutdownPlanRequest) -> Result<Exit, Failure> {

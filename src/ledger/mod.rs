@@ -25,7 +25,7 @@ mod turn;
 pub use book::{Ledger, NodeShutdown};
 pub use claim::LEASE;
 pub use log::State;
-pub use order::Order;
+pub use order::{NOTE, Order};
 pub use rounds::{PLANNING_LEASE, Round};
 pub use run::Run;
 pub use turn::{Effects, Turn};

@@ -19,6 +19,8 @@ use crate::{
     plan::{Action, Drain, Eviction, Held, Intent, NodeChange, Request, Rules, Shutdown},
 };
 
+/// The annotation in which an agent notes what plans have set on an object.
+pub const NOTE: &str = "rehome.io/set";
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -139,6 +141,7 @@ impl Order {
                 Some(made.ok_or("its record is not whole")? + SignedDuration::from_secs(deadline.seconds.into()));
             order.is_urgent = true;
         }
+        let is_selective = matches!(intent, Intent::Drain(Drain { pod_selector: Some(_), .. }));
         let mut marks = node_steps.iter().map(|step| order.change_node(view, &step.node, &step.change)).collect_vec();
         if let Intent::ScaleDown(scale_down) = intent {
             check_scale_down(asked, plan)?;
@@ -155,6 +158,8 @@ impl Order {
         let is_essential = |it: &Eviction| emptied.contains(it.node.as_str()) || !placements.is_empty();
         let mut leaving = order.push_moves(view, evictions, ready, is_essential);
         plan.skipped.iter().filter(|skipped| skipped.blocking).for_each(|it| _ = emptied.remove(it.node.as_str()));
+        // A drain of some pods leaves no node empty.
+        emptied.retain(|_| !is_selective);
         emptied.into_iter().for_each(|node| _ = order.push_empty(node, leaving.remove(node), ready));
         for placement in placements {
             let pod = view.same_pod(&placement.pod);

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Order, Turn,
+    NOTE, Order, Turn,
     order::{Step, Task},
     run::Stage,
     turn::At,
@@ -67,9 +67,15 @@ impl Roll<'_> {
     fn cordon_batch(&self, order: &mut Order, index: usize, waited: SignedDuration) -> Result<(), String> {
         let back =
             order.steps.iter().filter_map(|step| if let Task::Back(node) = &step.task { Some(node) } else { None });
-        let mut rebooted = back.filter(|_| self.rolling.afterwards == Afterwards::Rebooted);
-        if let Some(node) = rebooted.find(|node| self.view.node(node).is_some_and(|node| !node.is_ready())) {
-            return Err(format!("{node} was reported back, but is not Ready"));
+        let rebooted = back.filter(|_| self.rolling.afterwards == Afterwards::Rebooted);
+        for node in rebooted.filter_map(|node| self.view.node(node)) {
+            let is_held = node.metadata.annotations.get(NOTE).is_some_and(|note| note.contains("\"cordon\""));
+            if is_held && node.spec.unschedulable {
+                return Err(format!("{} was reported back, but a plan still has it cordoned", node.name()));
+            }
+            if !node.is_ready() {
+                return Err(format!("{} was reported back, but is not Ready", node.name()));
+            }
         }
         order.batches.iter_mut().for_each(|batch| batch.retain(|node| self.view.node(node).is_some()));
         order.batches.retain(|batch| !batch.is_empty());
@@ -84,6 +90,8 @@ impl Roll<'_> {
         for node in &nodes {
             let cordon = order.mark_on(node, is_cordon);
             cordons.push(cordon.unwrap_or_else(|| order.change_node(self.view, node, &NodeChange::Cordon)));
+            let label = self.drain.node_label.clone().map(|(key, value)| NodeChange::Label(key, value));
+            cordons.extend(label.map(|label| order.change_node(self.view, node, &label)));
         }
         order.push(Task::Moves(nodes), cordons);
         Ok(())
@@ -95,11 +103,14 @@ impl Roll<'_> {
         for node in nodes {
             let empty = order.push_empty(node, leaving.remove(node.as_str()), index);
             let back = order.push(Task::Back(node.clone()), vec![empty]);
-            let taint = order.mark_on(node, |setting| !is_cordon(setting));
-            let cordon = order.mark_on(node, is_cordon).filter(|_| self.rolling.afterwards == Afterwards::Rebooted);
+            let taint = order.mark_on(node, |setting| matches!(setting, Setting::Taint(_)));
             ends.push(back);
             ends.extend(taint.map(|mark| order.undo_after(mark, index)));
-            ends.extend(cordon.map(|mark| order.undo_after(mark, back)));
+            if self.rolling.afterwards == Afterwards::Rebooted {
+                let label = order.mark_on(node, |setting| matches!(setting, Setting::Label(_)));
+                let lasting = order.mark_on(node, is_cordon).into_iter().chain(label);
+                ends.extend(lasting.map(|mark| order.undo_after(mark, back)));
+            }
         }
         if !order.batches.is_empty() {
             order.push(Task::Batch, ends);

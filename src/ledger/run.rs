@@ -126,6 +126,10 @@ impl Run {
     pub(super) fn turnout(&self, index: usize, now: Timestamp) -> Turnout {
         let step = &self.order.steps[index];
         match (self.head.ending, &step.task) {
+            // A count that is restored during the eviction could lose both pods.
+            (Some(_), Task::Unmark(_)) if step.after.iter().any(|it| self.stage(*it).lease_end().is_some()) => {
+                return Turnout::NotYet;
+            }
             (Some(ending), Task::Unmark(mark)) => return self.turnout_of_undoing(*mark, ending),
             (Some(_), _) => return Turnout::Never,
             (None, _) if self.is_clean_up(index) => return Turnout::NotYet,

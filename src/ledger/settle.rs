@@ -147,11 +147,13 @@ impl Turn {
         let (order, view, plain) = (self.run(at.0).order.clone(), self.view.clone(), Drain::default());
         let Some(Ok(request)) = order.request() else { return };
         let drain = if let Intent::Drain(drain) = &request.intent { drain } else { &plain };
-        let remaining = drain.remaining(&view, node, &request.options.allow, self.now);
+        let mut remaining = drain.remaining(&view, node, &request.options.allow, self.now);
+        // A pod that was left to finish keeps its record.
+        remaining.retain(|pod| !pod.is_finished() || pod.is_deleted());
         let stays = |pod| drain.stays(&view, pod, &request.options.allow, self.now);
         // The volumes of pods that stay with the node never detach.
-        let claims =
-            view.pods_on(node).flat_map(|pod| pod.claim_names().filter_map(|it| view.claim(pod.namespace(), &it)));
+        let staying = view.pods_on(node).filter(|pod| !pod.is_finished());
+        let claims = staying.flat_map(|pod| pod.claim_names().filter_map(|it| view.claim(pod.namespace(), &it)));
         let kept = claims.map(|claim| &claim.spec.volume_name).collect_vec();
         let attached = view.attachments_on(node).filter(|it| !kept.contains(&&it.spec.source.persistent_volume_name));
         let unseen = view.unreadable().map(|(key, _)| key);

@@ -29,12 +29,13 @@ async fn await_empty(served: &Served<'_>, id: &str, node: &str) {
     .await;
 }
 
-/// Each node, with "cordoned" and "tainted" where they hold.
+/// Each node, with "cordoned", "tainted" and "labelled" where they hold.
 async fn marks(lab: &Lab) -> Vec<String> {
     let describe = |node: &Value| {
         let cordoned = (node["spec"]["unschedulable"] == true).then_some("cordoned");
         let tainted = (!entries(&node["spec"]["taints"]).is_empty()).then_some("tainted");
-        [Some(text(&node["metadata"]["name"])), cordoned, tainted].into_iter().flatten().join(" ")
+        let labelled = node["metadata"]["labels"]["out"].is_string().then_some("labelled");
+        [Some(text(&node["metadata"]["name"])), cordoned, tainted, labelled].into_iter().flatten().join(" ")
     };
     lab.list("/api/v1/nodes").await.iter().map(describe).collect()
 }
@@ -50,7 +51,7 @@ async fn a_roll_of_reboots_waits_for_each_node_and_resumes_after_a_failed_comman
         .with(app("api", 1.0).on(["n2", "n2", "n3", "n3"]).max_unavailable(1));
     let lab = Lab::with(&cluster).await;
     let (served, witness) = (lab.served("").await, lab.witness().await);
-    let id = served.plan("drain n1 n2 n3 --afterwards rebooted --max-unavailable 1").await;
+    let id = served.plan("drain n1 n2 n3 --afterwards rebooted --max-unavailable 1 --node-label out=yes").await;
     served.approve(&id).await;
     await_empty(&served, &id, "n1").await;
     assert!(served.run(&format!("report-back {id} n2")).await.exits(1).contains("not yet"));
@@ -66,7 +67,7 @@ async fn a_roll_of_reboots_waits_for_each_node_and_resumes_after_a_failed_comman
     write_script(&lab, "fails", "exit 7");
     let failed = served.run(&format!("approve {id} --then ./fails")).await;
     assert!(failed.exits(1).contains("exit status: 7"), "{failed:#?}");
-    assert_eq!(marks(&lab).await, ["n1", "n2 cordoned", "n3"]);
+    assert_eq!(marks(&lab).await, ["n1", "n2 cordoned labelled", "n3"]);
 
     // A shell would take this name apart.
     write_script(&lab, "note;$x", r#"echo "$# $1" >> noted"#);
@@ -201,4 +202,23 @@ async fn c2_a_consolidation_stops_for_a_protected_pod_that_arrives_after_plannin
     assert_eq!(fs::read_to_string(lab.site.path("noted")).unwrap(), "n1\n");
     assert_eq!((marks(&lab).await, removed(&lab)), (vec!["n1 cordoned".into(), "n2".into()], vec!["web-0".into()]));
     assert!(estimate().await >= 2, "the start-up that was just seen counts for the other replica");
+}
+
+#[tokio::test]
+async fn a_node_is_empty_once_its_awaited_pod_has_finished_and_never_after_a_drain_of_some_pods() {
+    let backup = app("backup", 1.0).kind("Pod").on(["n1"]).label("cluster.x-k8s.io/drain", "wait-completed");
+    let lab = Lab::with(&Cluster::of(["n1", "n2"]).with(backup).with(app("web", 1.0).on(["n1"]))).await;
+    let served = lab.served("").await;
+    let some = "plan drain n1 --cluster lab --pod-selector app=web --execute";
+    assert!(served.run(&format!("{some} --then true")).await.exits(2).contains("--then"));
+    let id = text(&served.json(some).await["plan"]["id"]).to_owned();
+    assert!(served.progress(&id).await.nodes.iter().all(|node| node.state() != NodeState::Empty));
+
+    let id = served.plan("drain n1").await;
+    served.approve(&id).await;
+    served.waits(&id, "backup-0 has not completed").await;
+    lab.patch(&format!("{}/status", pod_path("backup-0")), json!({"status": {"phase": "Succeeded"}})).await;
+    served.ends(&id, 0).await;
+    await_empty(&served, &id, "n1").await;
+    assert_eq!(removed(&lab), ["web-0"]);
 }
