@@ -119,7 +119,7 @@ TRIES: dict[str, tuple[Try, str, list[str]]] = {
     "two uploads of 600 MiB": (stalled(2, 600 << 20), "--max-request-memory", []),
     "129 calls": (stalled(129, 1000), "--max-calls", []),
     "1,025 streams": (stalled(1025, 1000, "rehome.v1.Executor/WatchPlan"), "--max-streams", []),
-    "calls without pause, at --max-rate 100": (flood, "--max-rate", ["--max-rate=100"]),
+    "calls without pause, at --max-rate 10": (flood, "--max-rate", ["--max-rate=10"]),
     "a stalled upload, at --max-call-time 2s": (stalled(1, 1000), "--max-call-time", ["--max-call-time=2s"]),
     "100,000,000 empty objects": (ask(lambda: b"\x12\x00" * 10**8), "limit of 4000000", []),
     "an object 10,000 deep": (ask(lambda: nested_struct(10_000)), "limit of 100", []),
