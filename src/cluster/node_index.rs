@@ -79,6 +79,23 @@ impl Topology {
         }
     }
 
+    /// The nodes of the domains that have a node in `set`.
+    pub fn around(&self, set: &NodeSet) -> NodeSet {
+        let mut around = self.labelled.clone();
+        around.intersect_with(set);
+        if !self.is_per_node() {
+            let mut unseen = around.clone();
+            while let Some(domain) = unseen.minimum().and_then(|node| self.domain(node)) {
+                self.add_domain(domain, &mut around);
+                match self.sets.get(domain) {
+                    Some(members) => unseen.difference_with(members),
+                    None => self.members[domain].iter().for_each(|node| unseen.remove(*node)),
+                }
+            }
+        }
+        around
+    }
+
     /// How many domains have a node in `set`.
     pub fn domains_in(&self, set: &NodeSet) -> usize {
         if self.is_per_node() {

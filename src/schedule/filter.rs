@@ -199,13 +199,7 @@ impl<'v> Overlay<'v> {
 
     /// The nodes in the domains that hold one of a bond's pods.
     fn occupied(&self, bond: &Bond<'v>) -> NodeSet {
-        let mut occupied = self.nodes.none();
-        for (node, _) in self.tallies.get(bond.tally).nodes() {
-            if let Some(domain) = bond.topology.domain(node).filter(|_| !occupied.contains(node)) {
-                bond.topology.add_domain(domain, &mut occupied);
-            }
-        }
-        occupied
+        bond.topology.around(&self.tallies.get(bond.tally).holders)
     }
 
     fn screen_affinity(&self, screening: &mut Screening<'v>, demands: &Demands<'v>) {

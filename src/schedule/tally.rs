@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::cluster::{Cohort, NodeId, Pod, Topology, View};
+use crate::cluster::{Cohort, NodeId, NodeSet, Pod, Topology, View};
 
 /// A change to what one node holds.
 #[derive(Clone, Copy)]
@@ -22,6 +22,8 @@ pub struct Count {
 #[derive(Default)]
 pub struct Tally<'v> {
     by_node: HashMap<NodeId, Count>,
+    /// The keys of `by_node`.
+    pub holders: NodeSet,
     /// The overlay's changes to these pods, each with its place in the order of all changes.
     pub shifts: Vec<(usize, Shift<'v>)>,
 }
@@ -31,6 +33,7 @@ impl Tally<'_> {
         let count = self.by_node.entry(node).or_default();
         count.present += change.present * times;
         count.lasting += change.lasting * times;
+        self.holders.set(node, *count != Count::default());
         if *count == Count::default() {
             self.by_node.remove(&node);
         }
@@ -117,7 +120,8 @@ impl<'v> Tallies<'v> {
         if id != fresh {
             return id;
         }
-        let (mut tally, nodes) = (Tally::default(), view.nodes());
+        let nodes = view.nodes();
+        let mut tally = Tally { holders: nodes.none(), ..Tally::default() };
         for cohort in cohorts {
             let places = view.places(cohort);
             tally.by_node.reserve(places.len().min(nodes.len()));

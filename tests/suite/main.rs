@@ -23,3 +23,4 @@ mod recorded;
 mod scale_down_orders;
 mod server;
 mod support;
+mod view;

@@ -1,5 +1,6 @@
 //! `RemovePodsViolatingInterPodAntiAffinity`: pods that share a domain with one that they must keep apart from.
 
+use itertools::Either;
 use serde::Deserialize;
 
 use crate::{
@@ -27,7 +28,12 @@ impl Strategy for AntiAffinity {
                     && scene.stays(other)
                     && scene.covers(other)
             };
-            let others = view.cohorts_in_term(pod, term).into_iter().flat_map(|cohort| view.members(cohort));
+            // A node holds few pods, however many replicas there are.
+            let others = if domain.is_none_or(|domain| topology.members[domain].len() == 1) {
+                Either::Left(view.pods_on(scene.nodes().name(node)).filter(|other| view.term_matches(pod, term, other)))
+            } else {
+                Either::Right(view.cohorts_in_term(pod, term).into_iter().flat_map(|cohort| view.members(cohort)))
+            };
             let rival = others.filter(clashes).min_by_key(|other| other.key())?;
             Some(format!("has anti-affinity to {rival}, in the same {}", term.topology_key))
         })

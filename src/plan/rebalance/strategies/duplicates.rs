@@ -1,6 +1,6 @@
 //! `RemoveDuplicates`: nodes that hold more than their share of one controller's pods.
 
-use std::collections::VecDeque;
+use std::{cell::RefCell, collections::VecDeque, sync::Arc};
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -29,7 +29,7 @@ fn are_twins(pod: &Pod, other: &Pod) -> bool {
     pod.controller() == other.controller()
         && pod.namespace() == other.namespace()
         && other.is_active()
-        && (std::sync::Arc::ptr_eq(&pod.spec, &other.spec) || images(pod).eq(images(other)))
+        && (Arc::ptr_eq(&pod.spec, &other.spec) || images(pod).eq(images(other)))
 }
 
 /// How many pods like this one a node holds, the pod itself included.
@@ -45,10 +45,13 @@ impl Duplicates {
         let excluded = owner_kinds(pod).any(|kind| self.exclude_owner_kinds.contains(kind));
         let owner = pod.controller().filter(|_| !excluded && pod.is_active())?;
         let hosts = scene.overlay.allowed_nodes(pod).intersection_count(scene.selected());
-        let siblings = scene.view().pods_owned_by(&Workload::new(&owner.kind, pod.namespace(), &owner.name));
         let is_selected = |other: &Pod| scene.overlay.home(other).is_some_and(|node| scene.selected().contains(node));
-        let twins = siblings.iter().filter(|other| are_twins(pod, other) && is_selected(other));
-        (hosts > 1).then(|| twins.count().div_ceil(hosts).max(1))
+        let counted = scene.once(RefCell::<HashMap<(Workload, usize), usize>>::default);
+        let key = (Workload::new(&owner.kind, pod.namespace(), &owner.name), Arc::as_ptr(&pod.spec).addr());
+        let twins = *counted.borrow_mut().entry(key).or_insert_with_key(|(owner, _)| {
+            scene.view().pods_owned_by(owner).iter().filter(|other| are_twins(pod, other) && is_selected(other)).count()
+        });
+        (hosts > 1).then(|| twins.div_ceil(hosts).max(1))
     }
 
     /// One pod for each set of twins that is too many for its node, with the number too many.
