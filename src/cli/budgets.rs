@@ -152,6 +152,7 @@ impl Budgets {
     }
 
     pub async fn run(self) -> Result<Exit, Failure> {
+        self.output.refuse_html()?;
         let cluster = self.cluster().await?;
         let mut clusters = client!(ClustersClient, self.backend.connect().await?);
         if let Some(change) = self.change(&cluster) {

@@ -49,7 +49,8 @@ impl Control {
         then: Then,
         call: impl AsyncFnOnce(ExecutorClient<Connection>, String) -> Result<tonic::Response<R>, Status>,
     ) -> Result<Exit, Failure> {
-        let session = Session::of_plan(&self.backend, &self.kube, &self.id).await?;
+        self.output.refuse_html()?;
+        let session = Session::of_plan(&self.backend, &self.kube, &self.id, wanted == PlanState::Succeeded).await?;
         let act = async {
             let interrupts = session.is_local().then(Interrupts::catch).transpose()?;
             self.output.print(call(client!(ExecutorClient, session.connection), self.id.clone()).await?.get_ref())?;

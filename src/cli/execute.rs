@@ -6,6 +6,7 @@ use tonic::{Response, Status, codec::CompressionEncoding};
 
 use super::{
     Exit, Failure, block_on,
+    history::whole_plan,
     output::{HoldsPlan, Output},
     progress::{Interrupts, follow},
     session::Session,
@@ -15,7 +16,7 @@ use super::{
 use crate::{
     api::{
         Connection, Invalid, Question, World,
-        pb::{self, plan_evictions_request::Intent, planner_client::PlannerClient},
+        pb::{self, executor_client::ExecutorClient, plan_evictions_request::Intent, planner_client::PlannerClient},
     },
     client,
 };
@@ -73,7 +74,10 @@ impl Execution {
             Some(Intent::Drain(drain)) => drain.pod_selector.trim().is_empty(),
             intent => matches!(intent, Some(Intent::Consolidate(_))),
         })?;
-        let (dry_run, request) = (request.dry_run, pb::PlanEvictionsRequest { approve: true, ..request });
+        let (dry_run, mut request) = (request.dry_run, request);
+        if let Some(Intent::Rebalance(rebalance)) = &mut request.intent {
+            rebalance.steer.get_or_insert(true);
+        }
         let started = Instant::now();
         self.run(source, output, dry_run, request, async |mut planner, mut request| {
             // A deadline counts from the plan's present, and reading a large cluster has taken some of it.
@@ -98,7 +102,7 @@ impl Execution {
 
     pub fn shutdown(&self, source: &Source, output: Output, request: pb::ShutdownPlanRequest) -> Result<Exit, Failure> {
         self.check_then(false)?;
-        let (dry_run, request) = (request.dry_run, pb::ShutdownPlanRequest { approve: true, ..request });
+        let dry_run = request.dry_run;
         self.run(source, output, dry_run, request, async |mut planner, request| planner.shutdown_plan(request).await)
     }
 
@@ -122,14 +126,18 @@ impl Execution {
             let session = open(source).await?;
             request.input().cluster.clone_from(&session.cluster);
             let carry_out = async {
-                // From before the approval, so that no Ctrl-C can leave the plan running unseen.
-                let interrupts = Interrupts::catch()?;
+                let mut interrupts = Interrupts::catch()?;
                 let planner = client!(PlannerClient, session.connection).send_compressed(CompressionEncoding::Zstd);
-                let answer = call(planner, request.clone()).await?.into_inner();
+                let answer = interrupts.before(call(planner, request.clone())).await??.into_inner();
                 let (id, summary) = answer.outline().unwrap_or_default();
-                let printed = output.print_plan(&answer, request);
+                output.print_plan(&answer, request)?;
+                // A repeated --request-id gives a plan that may have run, and must not resume it.
+                let record = interrupts.before(whole_plan(&session.connection, id)).await??.record;
+                if record.is_some_and(|record| record.state() == pb::PlanState::Proposed) {
+                    let approval = pb::ApprovePlanRequest { id: id.into(), valid_for: None };
+                    client!(ExecutorClient, session.connection).approve_plan(approval).await?;
+                }
                 let end = follow(&session.connection, id, Some(interrupts), &self.then).await?;
-                printed?;
                 Ok(if end.state() == pb::PlanState::Succeeded { Exit::of(summary) } else { Exit::Failed })
             };
             let outcome = carry_out.await;

@@ -76,11 +76,19 @@ impl HoldsPlan for pb::GetPlanResponse {
 }
 
 impl Output {
+    /// A command that changes something, and prints no plan, calls this before it does.
+    pub fn refuse_html(self) -> Result<(), Failure> {
+        match self.format {
+            Format::Html => Err(Invalid::field("--output", "only a plan can be printed as html").into()),
+            _ => Ok(()),
+        }
+    }
+
     pub fn print(self, answer: &impl Readable) -> Result<(), Failure> {
         let text = match self.format {
             Format::Json => safe_json(serde_json::to_string_pretty(answer)? + "\n"),
             Format::Yaml => yaml(answer)?,
-            Format::Html => return Err(Invalid::field("--output", "only a plan can be printed as html").into()),
+            Format::Html => return self.refuse_html(),
             Format::Table | Format::Wide => {
                 let is_coloured = AutoStream::choice(&io::stdout()) != ColorChoice::Never;
                 let mut page = Page { blocks: Vec::new(), is_wide: self.format == Format::Wide, is_coloured };

@@ -82,6 +82,7 @@ impl Set {
 
 impl Policy {
     pub async fn run(self) -> Result<Exit, Failure> {
+        self.output.refuse_html()?;
         let (mut policies, output) = (client!(PoliciesClient, self.backend.connect().await?), self.output);
         match self.action {
             Action::Set(set) => output.print(policies.set_policy(set.request()?).await?.get_ref())?,

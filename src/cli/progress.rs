@@ -52,6 +52,15 @@ impl Interrupts {
         Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
     }
 
+    /// Runs a task that comes before a plan's approval, unless an interrupt has come or comes first.
+    pub async fn before<T>(&mut self, task: impl Future<Output = T>) -> anyhow::Result<T> {
+        tokio::select! {
+            biased;
+            () = self.next() => Err(anyhow::anyhow!("interrupted; nothing was approved")),
+            done = task => Ok(done),
+        }
+    }
+
     async fn next(&mut self) {
         futures::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
@@ -133,12 +142,12 @@ impl Follower<'_> {
         Ok(())
     }
 
-    /// Once it has heard from the server, it outlasts the server's restarts.
-    async fn run(mut self) -> Result<pb::Progress, Status> {
+    /// It outlasts the server's restarts, once it has heard of the plan or if that is this command's own.
+    async fn run(mut self, is_own: bool) -> Result<pb::Progress, Status> {
         loop {
             match (self.stream().await, self.latest.clone()) {
                 (Ok(()), Some(end)) if end.end_time.is_some() => return Ok(end),
-                (Err(status), None) => return Err(status),
+                (Err(status), None) if !is_own => return Err(status),
                 (Err(status), _)
                     if matches!(
                         status.code(),
@@ -180,7 +189,7 @@ pub async fn follow(
     let (nodes, changed) = unbounded_channel();
     let follower = Follower { connection, id, display, said: HashMap::new(), latest: None, nodes };
     let both = futures::future::join(
-        follower.run(),
+        follower.run(interrupts.is_some()),
         then.serve(UnboundedReceiverStream::new(changed), connection, id, display),
     );
     let (end, is_served) = match interrupts {

@@ -24,6 +24,8 @@ use crate::{
 /// Starts the name of a cluster that is known only by a kubeconfig.
 const LOCAL: &str = "local:";
 const POLL: Duration = Duration::from_millis(20);
+/// The time that a write gets to show in the mirror.
+const WATCH_LAG: Duration = Duration::from_secs(1);
 const LONGEST_START: Duration = Duration::from_secs(300);
 
 pub struct Session {
@@ -49,13 +51,18 @@ async fn await_other_agent(app: &App, cluster: &str, display: &Display) -> Resul
     }
 }
 
+/// Also waits for what stopping plans undo, so that a new plan does not count on it.
 async fn await_mirror(app: &App, cluster: &str, display: &Display) -> anyhow::Result<()> {
-    let give_up = Instant::now() + LONGEST_START;
+    let (give_up, mut undone) = (Instant::now() + LONGEST_START, jiff::Timestamp::MIN);
     loop {
         let live = app.latest(cluster).await?;
-        match live.row.trouble(live.now()) {
+        if live.state.ledger.runs().any(|run| run.is_stopping()) {
+            undone = live.now() + WATCH_LAG;
+        }
+        let undoing = (live.row.heard < undone).then(|| "an earlier plan is still stopping".to_owned());
+        match live.row.trouble(live.now()).or(undoing) {
             None => return Ok(()),
-            Some(trouble) if Instant::now() > give_up => bail!("the cluster could not be read: {trouble}"),
+            Some(trouble) if Instant::now() > give_up => bail!("the cluster is not ready: {trouble}"),
             Some(trouble) => display.wait(&trouble),
         }
         sleep(POLL).await;
@@ -81,8 +88,9 @@ impl Session {
         Ok(Self { connection, cluster, agent: Some((stop, agent)) })
     }
 
-    /// For a recorded plan. One that `--execute` made needs an agent in this process again.
-    pub async fn of_plan(backend: &Backend, kube: &KubeOptions, id: &str) -> Result<Self, Failure> {
+    /// For a recorded plan. One that `--execute` made needs an agent in this process again, which starts no further
+    /// step of it unless it `resumes`.
+    pub async fn of_plan(backend: &Backend, kube: &KubeOptions, id: &str, resumes: bool) -> Result<Self, Failure> {
         let mut session = Self::named(backend, "").await?;
         let request = pb::GetPlanRequest { id: id.into(), ..Default::default() };
         let record = client!(HistoryClient, session.connection).get_plan(request).await?.into_inner().record;
@@ -99,7 +107,7 @@ impl Session {
             ))
             .into());
         }
-        Self::local(backend, kubernetes, &id).await
+        Self::local(backend, kubernetes, if resumes { id.as_str() } else { "" }).await
     }
 
     /// Whether plans move on only while this command runs.

@@ -171,8 +171,12 @@ impl Turn {
         let Some(old) = self.ledger.shutdown(node.name()).filter(|shutdown| shutdown.is_active) else { return };
         let has_returned = node.status.node_info.boot_id != old.boot_id || (old.was_down && node.is_ready());
         let new = NodeShutdown { is_active: !has_returned, was_down: !node.is_ready(), ..old.clone() };
-        if new != *old {
+        let (has_changed, plan) = (new != *old, new.plan.clone());
+        if has_changed {
             self.enter(Entry::Shutdown(node.name().clone(), Some(new)));
+        }
+        if has_returned && self.ledger.runs.contains_key(&plan) {
+            self.stop(&plan, pb::PlanState::Failed, "the node has returned");
         }
     }
 }

@@ -140,7 +140,10 @@ impl Run {
                         status.stage == Stage::Waiting && step.after.iter().all(|it| self.stage(*it).is_over());
                     (node.name.as_str(), is_due || status.attempt > 0, Draining)
                 }
-                Task::Empty(node) => (node.as_str(), is_done, Empty),
+                // A cancelled plan's nodes take pods again.
+                Task::Empty(node) => {
+                    (node.as_str(), is_done && self.head.ending != Some(pb::PlanState::Cancelled), Empty)
+                }
                 Task::Back(node) => (node.as_str(), is_done, Back),
                 _ => continue,
             };

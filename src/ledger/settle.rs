@@ -172,8 +172,10 @@ impl Turn {
         } else if let Some(name) = attached.map(|attachment| &attachment.metadata.name).min() {
             format!("VolumeAttachment {name} has not detached")
         } else {
-            self.set_stage(at, Stage::Done, "");
-            return self.audit(self.step_event(at, AuditKind::NodeEmpty));
+            let doubt = "the agent cannot list VolumeAttachments, so volumes were not checked";
+            let doubt = if view.knows(Kind::VolumeAttachment) { "" } else { doubt };
+            self.set_stage(at, Stage::Done, doubt);
+            return self.audit(pb::AuditEvent { answer: doubt.into(), ..self.step_event(at, AuditKind::NodeEmpty) });
         };
         self.keep_waiting(at, since, message);
     }

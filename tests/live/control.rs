@@ -39,6 +39,7 @@ async fn only_a_current_approval_acts_and_a_cancellation_undoes_only_what_its_pl
         served.plan("drain n1 n2 n3 --node-label stage=out").await,
         served.plan("drain n3").await,
     );
+    served.run(&format!("approve {wide} -o html")).await.exits(2);
     assert!(served.run(&format!("watch {wide}")).await.exits(1).contains("has not been approved"));
     served.budgets("--pause").await;
     assert!(served.run(&format!("approve {expiring} --valid-for 1s --wait")).await.exits(1).contains("expired"));
@@ -65,13 +66,22 @@ async fn only_a_current_approval_acts_and_a_cancellation_undoes_only_what_its_pl
 }
 
 #[tokio::test]
-async fn a_replacement_that_stays_unready_halts_the_plan_and_ctrl_c_cancels_one() {
+async fn a_replacement_that_stays_unready_halts_the_plan_and_a_stopped_command_is_undone() {
     let cluster = Cluster::of(["n1", "n2", "n3"])
         .with(
             app("web", 1.0).on(["n1", "n1", "n3"]).max_unavailable(1).spec(json!({"terminationGracePeriodSeconds": 1})),
         )
         .with(app("api", 1.0).on(["n2", "n2", "n3"]).max_unavailable(1));
     let lab = Lab::start(&cluster.items, "--start 3600").await;
+
+    lab.run("budgets --in-flight 0").await.exits(0);
+    let killed = lab.spawn("plan drain --node n2 --execute");
+    killed.logged("cap of 0").await;
+    drop(killed);
+    lab.run("budgets --in-flight 10").await.exits(0);
+    let left = lab.run("history list -o json").await.json();
+    lab.run(&format!("cancel {}", text(&left["plans"][0]["id"]))).await.exits(0);
+    assert!(!lab.is_cordoned("n2").await && lab.evictions().is_empty());
 
     let command = lab.spawn("plan drain --node n2 --execute");
     eventually("the first eviction", async || lab.evictions().pop()).await;
@@ -125,4 +135,8 @@ async fn an_agent_cleans_up_after_a_crash_and_a_claim_sees_what_has_changed_sinc
     served.ends(&empty, 0).await;
     assert!(served.ends(&full, 1).await.contains("could not evict default/api-0"));
     assert_eq!(lab.pods_on("n1").await, ["api-0"]);
+
+    assert_eq!(served.progress(&empty).await.nodes[0].state(), pb::NodeState::Empty);
+    served.run(&format!("cancel {empty}")).await.exits(0);
+    assert_ne!(served.progress(&empty).await.nodes[0].state(), pb::NodeState::Empty);
 }

@@ -67,7 +67,13 @@ async fn a_shutdown_goes_band_by_band_and_closes_the_node_until_it_returns() {
     assert_eq!(refusal(&served, "n1").await, "NodeShutdown");
     served.run(&format!("cancel {id} --wait")).await.exits(0);
     assert_eq!(refusal(&served, "n1").await, "");
-    assert_eq!(served.replay_all().await, 2);
+
+    served.budgets("--pause").await;
+    let stalled = served.json("shutdown --node n2 --grace-period 1m --cluster lab").await;
+    served.approve(text(&stalled["plan"]["id"])).await;
+    lab.patch("/api/v1/nodes/n2/status", json!({"status": {"nodeInfo": {"bootID": "second"}}})).await;
+    assert!(served.ends(text(&stalled["plan"]["id"]), 1).await.contains("the node has returned"));
+    assert_eq!((lab.evictions().len(), served.replay_all().await), (3, 3));
 }
 
 #[tokio::test]
