@@ -6,8 +6,8 @@ use crate::cluster::{Controller, Pod, PodFailureRule};
 /// What a container exits with after SIGKILL and after an unhandled SIGTERM.
 const SIGNALLED: [i32; 2] = [137, 143];
 
-/// `planned` counts the Job's pods that the plan already evicts.
-pub(super) fn failure(pod: &Pod, job: &Controller, planned: usize) -> Option<Reason> {
+/// `planned` counts the Job's pods that the plan already evicts. A pod that is `deleted` gets no condition.
+pub(super) fn failure(pod: &Pod, job: &Controller, planned: usize, deleted: bool) -> Option<Reason> {
     let rules = job.spec.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
     // Which code the containers exit with is not known, so a rule on exit codes can condemn but not excuse.
     let decisive = |rule: &&PodFailureRule| {
@@ -18,7 +18,7 @@ pub(super) fn failure(pod: &Pod, job: &Controller, planned: usize) -> Option<Rea
         let on_eviction = rule.on_pod_conditions.iter().any(|condition| {
             condition.kind == "DisruptionTarget" && (condition.status.is_empty() || condition.is_true())
         });
-        on_eviction || (on_signal && rule.action != "Ignore")
+        (on_eviction && !deleted) || (on_signal && rule.action != "Ignore")
     };
     let over = |failures: i64, limit: i32| failures >= limit.into();
     let index_failures = pod.annotation("batch.kubernetes.io/job-index-failure-count").and_then(|it| it.parse().ok());

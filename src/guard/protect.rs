@@ -39,11 +39,14 @@ pub struct Protections {
     pub situation: Situation,
     pub bare_pods: bool,
     pub local_data: bool,
+    /// Whether the pod is deleted outright. No operator is asked then, and no disruption is noted on the pod.
+    #[serde(skip)]
+    pub deletes: bool,
 }
 
 impl Protections {
     pub fn of(situation: Situation) -> Self {
-        Self { situation, bare_pods: true, local_data: true }
+        Self { situation, bare_pods: true, local_data: true, deletes: false }
     }
 
     /// Every protection that holds the pod. `planned` counts the pods of its controller that the plan already evicts.
@@ -61,7 +64,7 @@ impl Protections {
             reasons.extend(self.no_controller(view, pod));
         }
         // An operator that moves a pod sees to its data.
-        if self.local_data && !allow.local_data && !opted_in && operator_of(pod).is_none() {
+        if self.local_data && !allow.local_data && !opted_in && (self.deletes || operator_of(pod).is_none()) {
             reasons.extend(self.local_data(pod, &allow.disposable_volumes));
         }
         if let Some(owner) = pod.controller().filter(|_| pod.controller_kind() == Some(Kind::Job)) {
@@ -71,7 +74,7 @@ impl Protections {
                 reasons.push(Reason::new(Code::RunningJob, object, message).passing(true));
             }
             let job = view.controller_of(&pod.metadata).filter(|_| !allow.failing_jobs);
-            reasons.extend(job.and_then(|(_, job)| job::failure(pod, job, planned)));
+            reasons.extend(job.and_then(|(_, job)| job::failure(pod, job, planned, self.deletes)));
         }
         if let Some(gang) = Gang::of(pod).filter(|_| !allow.gangs) {
             let message = format!("it runs in the gang {}, which could stop with it: wait, or allow gangs", gang.name);

@@ -153,6 +153,7 @@ impl<'v> Draft<'v> {
             !pod.is_expected && !self.moved.contains_key(&pod.id()) && self.overlay.copies(pod).is_empty()
         };
         let stayed: Vec<_> = std::mem::take(&mut self.skipped).into_values().filter(stays).collect();
+        self.warnings.extend(super::unchecked::orphans(self.view, &self.moves));
         let touched = self.moves.iter().map(|each| each.pod).chain(stayed.iter().map(|(pod, _)| *pod));
         self.warnings.extend(super::unchecked::warnings(self.view, &self.request.options.profiles, touched));
         let mut skipped: Vec<Skipped> = stayed.into_iter().map(|(_, skipped)| skipped).collect();

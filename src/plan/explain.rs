@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::{Draft, PlanError, Request, Rules, Terms, find_pod, in_flight::expected_view, landing, unchecked};
+use super::{Draft, Drain, PlanError, Request, find_pod, in_flight::expected_view, landing, unchecked};
 use crate::{
     cluster::{Node, Pod, PodRef, Str, View},
-    guard::{Code, Reason, Situation, eviction_status},
+    guard::{Code, Reason, eviction_status},
     schedule::Verdict,
 };
 
@@ -38,9 +38,14 @@ pub fn explain(view: &View, request: &Request, namespace: &str, name: &str) -> R
     let mut draft = Draft::new(view, request);
     let (start, mut reasons) = (draft.mark(), Vec::new());
     if pod.is_bound() {
-        let rules = Rules { may_return: true, ..Rules::voluntary(Situation::Drain) };
-        let refusal = draft.evict(pod, &Terms { thorough: true, ..Terms::new("", rules) }).err();
-        reasons.extend(refusal.into_iter().flat_map(|refusal| refusal.reasons));
+        let drain = Drain::default();
+        if let Some(home) = draft.overlay.home(pod) {
+            draft.overlay.set_cordon(home, true);
+        }
+        match drain.stays(view, pod, &request.options.allow, request.now) {
+            Some((_, reason)) => reasons.push(reason),
+            None => reasons.extend(draft.evict(pod, &drain.terms()).err().into_iter().flat_map(|it| it.reasons)),
+        }
         draft.rollback(start);
         _ = landing::replace(&mut draft.overlay, pod, None);
     }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cluster::{Pod, Workload},
-    guard::{Charge, Code, Reason, Standing, operator_of},
+    guard::{Charge, Code, Protections, Reason, Standing, operator_of},
 };
 
 /// What the guards make of a pod.
@@ -127,6 +127,7 @@ impl<'v> Draft<'v> {
             && operator_of(pod).is_some();
         if let Some(protections) = rules.protections {
             let planned = Scope::job(pod).map_or(0, |job| self.accounts.count(job));
+            let protections = Protections { deletes: action == Action::Delete, ..protections };
             clearance.reasons = protections.check(view, pod, &request.options.allow, request.now, planned);
         }
         if rules.limited {

@@ -120,7 +120,12 @@ impl<'v> Draft<'v> {
             Ok(node) => Ok(Landing { destination: Some(node), enablers: overlay.enablers(pod, node), ..landing }),
             Err(screening) if is_required && (!is_advisory || overlay.is_pinned(pod)) => {
                 let message = format!("no node can take its replacement ({})", overlay.obstacles(&screening));
-                Err(Reason::of_pod(Code::NoDestination, pod, message))
+                let fits_later = !is_surged
+                    && overlay.trying(|overlay| {
+                        !overlay.remove_terminating().is_clear() && overlay.place_among(pod, among).is_ok()
+                    });
+                let message = if fits_later { format!("{message} until terminating pods have gone") } else { message };
+                Err(Reason::of_pod(Code::NoDestination, pod, message).passing(fits_later))
             }
             Err(screening) => {
                 let may_fit = || landing.unverified.is_some() || overlay.new_node_models(&screening).next().is_some();

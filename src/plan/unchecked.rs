@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::Move;
 use crate::{
     cluster::{Kind, Pod, View},
     guard::{Code, Reason},
@@ -50,4 +51,18 @@ pub(super) fn warnings<'v>(view: &View, profiles: &Profiles, pods: impl Iterator
         )
     });
     absent.chain(plugins).chain(unreadable).collect()
+}
+
+/// A controller that the input lacks is taken to be gone, which is wrong if the input has only some of its kind.
+pub(super) fn orphans(view: &View, moves: &[Move]) -> Option<Reason> {
+    let is_orphan = |it: &&Move| !it.eviction.replaced && it.pod.is_active() && view.is_orphan(it.pod);
+    let mut orphans = moves.iter().filter(is_orphan).map(|it| it.pod);
+    let (first, more) = (orphans.next()?, orphans.count());
+    let owner = first.controller()?;
+    let others = if more == 0 { String::new() } else { format!(", nor for {more} more like it") };
+    let message = format!(
+        "{first} names the {} {}, which is not in the input: no room was sought for it{others}",
+        owner.kind, owner.name
+    );
+    Some(Reason::of_pod(Code::NoController, first, message))
 }

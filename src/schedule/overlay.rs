@@ -64,6 +64,8 @@ pub struct Overlay<'v> {
     /// At least as many as the claims that each node's pods mount.
     pub(super) claims: Vec<usize>,
     pub(super) attachments: OnceCell<Vec<usize>>,
+    /// The nodes on which the view has a terminating pod.
+    pub(super) clearing: OnceCell<Vec<NodeId>>,
     /// Cordoned here, beyond the view's own cordons.
     pub(super) cordoned: NodeSet,
     pub(super) absent: NodeSet,
@@ -96,6 +98,7 @@ impl<'v> Overlay<'v> {
             loads,
             claims,
             attachments: OnceCell::new(),
+            clearing: OnceCell::new(),
             cordoned: nodes.none(),
             absent: nodes.none(),
             taints: Vec::new(),

@@ -46,11 +46,10 @@ impl<'v> Overlay<'v> {
     /// Takes every terminating pod off its node, and returns those nodes.
     pub fn remove_terminating(&mut self) -> NodeSet {
         let (view, mut clearing) = (self.view, self.nodes.none());
-        for (id, node) in view.nodes().iter() {
-            if view.briefs_on(node.name()).first().is_some_and(|brief| !brief.is_lasting) {
-                view.pods_on(node.name()).filter(|pod| pod.is_deleted()).for_each(|pod| self.remove(pod));
-                clearing.insert(id);
-            }
+        let has_one = |node: &NodeId| view.briefs_on(view.nodes().name(*node)).first().is_some_and(|it| !it.is_lasting);
+        for node in self.clearing.get_or_init(|| (0..view.nodes().len()).filter(has_one).collect()).clone() {
+            view.pods_on(view.nodes().name(node)).filter(|pod| pod.is_deleted()).for_each(|pod| self.remove(pod));
+            clearing.insert(node);
         }
         clearing
     }

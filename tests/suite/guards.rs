@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{App, Cluster, Plan, app, text};
+use crate::support::{App, Cluster, NOW, Plan, app, node, text};
 
 fn web() -> App {
     app("web", 1.0).on(["n1"])
@@ -168,4 +168,46 @@ fn when_room_is_short_one_node_is_emptied_whole_and_the_other_left() {
 fn a_pod_follows_the_one_that_it_must_be_near() {
     let cluster = two_nodes(app("cache", 3.0).on(["n1"]).joins("web", crate::support::HOST)).with(web());
     assert_eq!(drain(&cluster).waves(), [["web-0"], ["cache-0"]]);
+}
+
+#[test]
+fn a_deletion_is_no_disruption_to_a_job_and_no_request_to_an_operator() {
+    let rules = json!([{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]);
+    let spec = json!({"spec": {"backoffLimit": 0, "podFailurePolicy": {"rules": rules}}});
+    let job = two_nodes(web().kind("Job")).patch("Job", "web", spec);
+    let asks = web().annotate("descheduler.alpha.kubernetes.io/request-evict-only", "").spec(scratch(&["tmp"]));
+    for (cluster, code) in [(job, "JOB_WOULD_FAIL"), (two_nodes(asks), "LOCAL_DATA")] {
+        assert_eq!(drain(&cluster).evicted(), ["web-0"]);
+        cluster.plan("drain --node n1 --disable-eviction").reason("web-0", code);
+    }
+}
+
+#[test]
+fn a_pod_whose_controller_is_missing_goes_with_a_warning() {
+    let owner =
+        json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "lost", "uid": "u", "controller": true}]);
+    let plan = drain(&two_nodes(web()).patch("Pod", "web-0", json!({"metadata": {"ownerReferences": owner}})));
+    assert_eq!(plan.evicted(), ["web-0"]);
+    assert!(plan.warnings().contains("ReplicaSet lost"), "{}", plan.warnings());
+}
+
+fn no_other_room() -> Cluster {
+    let nodes = Cluster::of(["n1"]).with(node("n2").cpus(2.0));
+    nodes.with(web()).with(app("big", 2.0).on(["n2"]))
+}
+
+#[test]
+fn waiting_helps_where_a_terminating_pod_holds_the_only_room() {
+    assert!(!drain(&no_other_room()).waiting_helps("web-0"));
+    let plan = drain(&no_other_room().patch("Pod", "big-0", json!({"metadata": {"deletionTimestamp": NOW}})));
+    plan.reason("web-0", "NO_DESTINATION");
+    assert!(plan.waiting_helps("web-0"));
+}
+
+#[test]
+fn explain_gives_the_reasons_that_a_drain_would() {
+    for (cluster, code) in [(no_other_room(), "NO_DESTINATION"), (two_nodes(web().kind("DaemonSet")), "DAEMON_SET")] {
+        let answer = cluster.run("explain --pod default/web-0").json();
+        assert!(text(&answer["reasons"][0]["code"]).ends_with(code), "{answer}");
+    }
 }

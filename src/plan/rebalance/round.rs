@@ -136,7 +136,7 @@ impl<'a, 'v> Round<'a, 'v> {
         // The policy has had its say on local data. A pod whose controller is gone is still the funnel's to keep.
         let bare_pods = !super::evictor::has_opted_in(pod);
         let rules = Rules {
-            protections: Some(Protections { situation: Situation::Rebalance, bare_pods, local_data: false }),
+            protections: Some(Protections { bare_pods, local_data: false, ..Protections::of(Situation::Rebalance) }),
             may_return: pass.stage == Stage::Deschedule,
             ..Rules::voluntary(Situation::Rebalance)
         };
