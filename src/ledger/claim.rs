@@ -18,7 +18,7 @@ use crate::{
         pb::{self, AuditKind, PlanState, step::Action as Act},
         time,
     },
-    guard::Code,
+    guard::{Code, Reason},
     plan::{Action, Eviction, InFlight, Recheck, Rechecked, Refusal},
 };
 
@@ -38,6 +38,16 @@ struct Round<'a> {
     rechecks: BTreeMap<String, Recheck>,
     /// By plan: why the cluster's budgets hold it up.
     holdups: BTreeMap<String, String>,
+}
+
+/// Refuses a move to a node that the plan takes another replica from. A recheck sees only the present, so it cannot.
+fn swap(run: &Run, eviction: &Eviction, flight: &InFlight) -> Option<Refusal> {
+    let to = flight.destination.as_ref().filter(|_| run.order.backs_off && !eviction.rules.may_return)?;
+    let is_sibling = |other: &Eviction| other.node == *to && other.workload == eviction.workload;
+    let mut steps = run.order.steps.iter().enumerate();
+    steps.find(|(index, step)| step.eviction().is_some_and(is_sibling) && run.stage(*index) != Stage::Dropped)?;
+    let message = format!("its replacement would go to {to}, and replicas would only take each other's places");
+    Some(Reason::of_pod(Code::NoGain, &flight.pod, message).passing(true).into())
 }
 
 impl Turn {
@@ -215,7 +225,10 @@ impl Turn {
             (recheck.is_steered, recheck.victims) = (self.now < self.ledger.steered_until, self.ledger.victims());
             round.rechecks.insert(run.id.clone(), recheck);
         }
-        Ok(Some(round.rechecks[&run.id].check(eviction)))
+        Ok(Some(match round.rechecks[&run.id].check(eviction) {
+            Rechecked::Go(flight) => swap(run, eviction, &flight).map_or(Rechecked::Go(flight), Rechecked::Refused),
+            other => other,
+        }))
     }
 
     pub(super) fn is_out_of_patience(&self, at: At) -> bool {
@@ -230,7 +243,7 @@ impl Turn {
         let retry = no_gains.peek().map(|_| self.now + RETRY_FOR_GAIN);
         let is_pointless = no_gains.any(|reason| !(reason.waiting_helps && is_stirring));
         // Pods on their way out still hold room, and a budget that was tightened after planning may be loosened again.
-        let is_passing = |reason: &crate::guard::Reason| {
+        let is_passing = |reason: &Reason| {
             reason.waiting_helps
                 || (reason.code == Code::DisruptionBudget && is_essential)
                 || (reason.code == Code::NoDestination && (is_essential || !self.ledger.moves.is_empty()))

@@ -235,3 +235,16 @@ fn a_step_with_no_gain_for_now_waits_for_the_moves_in_flight() {
         assert_eq!(mirror.state.ledger.runs().count(), evicted.len(), "with nothing in flight, the step is dropped");
     }
 }
+
+#[test]
+fn a_replica_is_not_sent_to_the_node_that_another_has_just_left() {
+    for (load_goes_to, evicted) in [("n1", vec!["api-1"]), ("n4", vec![])] {
+        let loads = Cluster::of(["n1", "n2", "n3", "n4"]).with(app("load", 6.0).pinned("n1"));
+        let mut mirror = Mirror::of(loads.with(app("more", 6.0).pinned("n2")).with(app("api", 2.0).on(["n1", "n2"])));
+        mirror.approve(Intent::Rebalance(rebalancing(&[cooling()])));
+        assert_eq!(mirror.evict(), ["api-0"]);
+        mirror.land("api-0", "n3");
+        mirror.land("load-0", load_goes_to);
+        assert_eq!(mirror.evict(), evicted);
+    }
+}

@@ -201,3 +201,11 @@ fn revisions_are_spread_each_on_its_own() {
     let plan = rebalance(&cluster, &[spreading()]);
     assert_eq!((plan.evicted(), measure(&plan, "excess skew")), (vec!["b-0".into()], [1, 0]));
 }
+
+#[test]
+fn the_taints_of_a_running_plan_evict_nothing() {
+    let marked = node("n1").taint("rehome.io/making-room", "NoSchedule").taint("rehome.io/rolling", "PreferNoSchedule");
+    let cluster = Cluster::of(["n2"]).with(marked).with(app("api", 1.0).on(["n1"]));
+    let plugins = [("RemovePodsViolatingNodeTaints", json!({"includePreferNoSchedule": true}))];
+    assert!(rebalance(&cluster, &plugins).evicted().is_empty());
+}

@@ -4,8 +4,11 @@ use serde::Deserialize;
 
 use crate::{
     cluster::{Effect, NodeId, Pod, Str, Taint},
-    plan::rebalance::{Move, Outcome, STEERING_TAINT, Scene, Strategy, arguments::require},
+    plan::rebalance::{Move, Outcome, Scene, Strategy, arguments::require},
 };
+
+/// The taints that a running plan sets are meant for new pods only.
+const OWN_PREFIX: &str = "rehome.io/";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -26,8 +29,9 @@ fn lists(list: &[Str], taint: &Taint) -> bool {
 impl Taints {
     fn untolerated<'v>(&self, scene: &Scene<'_, 'v>, pod: &Pod, node: NodeId) -> Option<&'v Taint> {
         scene.nodes().node(node).spec.taints.iter().find(|taint| {
-            let is_soft = taint.effect == Effect::PreferNoSchedule && taint.key != STEERING_TAINT;
+            let is_soft = taint.effect == Effect::PreferNoSchedule;
             (taint.effect == Effect::NoSchedule || (is_soft && self.include_prefer_no_schedule))
+                && !taint.key.starts_with(OWN_PREFIX)
                 && !lists(&self.excluded_taints, taint)
                 && self.included_taints.as_ref().is_none_or(|included| lists(included, taint))
                 && !taint.is_tolerated_by(&pod.spec.tolerations)
