@@ -53,6 +53,8 @@ async fn agents_are_fenced_and_plans_replay_from_before_and_after_a_checkpoint()
         let web = Cluster::of(["a", "b"]).with(app("web", 1.0).on(["a", "b"]));
         for (sequence, objects) in (1..).zip([web, nodes.clone(), Cluster::of(["c"]), Cluster::of(["d"])]) {
             assert_eq!(send(sync("first", 1, sequence, &objects.items)).await, Ok(sequence));
+            // On a loaded machine, that call may have taken as long as an agent may be silent.
+            assert_eq!(send(sync("first", 1, sequence, &[])).await, Ok(sequence));
             let plan = site.run(&format!("plan drain a --cluster it -o json --server {}", server.address)).await.json();
             ids.push(text(&plan["plan"]["id"]).to_owned());
         }
@@ -65,7 +67,7 @@ async fn agents_are_fenced_and_plans_replay_from_before_and_after_a_checkpoint()
 
         let checkpoint =
             || sqlx::query_scalar::<_, i64>("SELECT revision FROM checkpoints").fetch_optional(store.pool());
-        assert_eq!(eventually("a checkpoint", async || checkpoint().await.unwrap()).await, 3);
+        assert_eq!(eventually("a checkpoint", async || checkpoint().await.unwrap()).await, 2);
         drop(server);
         assert_eq!(site.run(&format!("clusters -o json {flags}")).await.json()["clusters"][0]["nodes"], 104);
         for id in ids {

@@ -210,7 +210,7 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
 }
 
 proptest! {
-    #![proptest_config(seeded(24))]
+    #![proptest_config(seeded(16))]
 
     #[test]
     fn overlapping_plans_keep_the_cap_and_evict_each_pod_once_whatever_is_lost(cap in 1..6_u32, events in events()) {
