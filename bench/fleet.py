@@ -135,13 +135,16 @@ def drain(bench: Bench) -> Targets:
 
 
 def roll(bench: Bench) -> Targets:
-    """Placement is advisory, as some generated pods break their own spread so badly that no node would take them."""
+    """Crash loops are mended first, or a workload's last ready replica would rightly block its node."""
     for seed in bench.args.seeds:
-        bench.start(generated(seed, True), "daemonset", "deployment", "podgc")
+        looping = {"reason": "CrashLoopBackOff"}
+        bench.start([item for item in generated(seed, True) if not any(
+            each["state"].get("waiting") == looping for each in item.get("status", {}).get("containerStatuses", [])
+            if not owner(item).startswith("DaemonSet"))], "daemonset")
         then = shlex.join([sys.executable, replace_node.__file__, str(bench.lab.home)])
         result = bench.measure(f"roll, seed {seed}", [bench.execute(
             "drain", "--selector=pool", *AS_KUBECTL, "--max-unavailable=10", "--afterwards=replaced", "--then", then,
-            "--surge", "--placement=advisory")])
+            "--let-pods-wait")])
         old = [node for node in bench.lab.list("Node") if not node["metadata"]["name"].endswith("-new")]
         yield f"every node replaced ({len(old)} left)", not old and result["exit"] == 0
         yield (f"at most 1.05 evictions for each pod ({result['evictions'] / result['pods']:.3f})",

@@ -58,7 +58,7 @@ impl Move {
 }
 
 impl Turn {
-    fn is_available(&self, pod: &Pod) -> bool {
+    pub(super) fn is_available(&self, pod: &Pod) -> bool {
         let least = self.view.controller_of(&pod.metadata).map_or(0, |(_, owner)| owner.spec.min_ready_seconds);
         let is_proven = |since| least == 0 || self.now.duration_since(since).as_secs() >= least.into();
         pod.is_healthy() && pod.ready_since().is_none_or(is_proven)
@@ -75,6 +75,8 @@ impl Turn {
         let has_successor = step.map_or_else(|| is_replaced(&self.view, &pod), |(_, eviction)| eviction.replaced);
         // A victim's replacement with nowhere to go would hold its slot until the time limit.
         let is_stranded = step.is_some_and(|(_, it)| it.preemptor.is_some()) && flight.destination.is_none();
+        // A DaemonSet's pod ends with its node.
+        let has_successor = has_successor && (!pod.is_daemon() || self.view.node(&pod.node_name).is_some());
         let awaits = has_successor && !is_stranded && pod.is_healthy() && pod.controller_kind() != Some(Kind::Job);
         let whole = workload.as_ref().filter(|_| awaits).map(|workload| {
             // While earlier moves are open, the count is short of what it was before any of them.

@@ -133,7 +133,7 @@ impl Turn {
             (Some(object), Some(Setting::Annotation(it))) => {
                 object.metadata().annotations.get(&it.key) == Some(&it.value)
             }
-            (Some(_), Some(Setting::SurgeFrom(count))) => self.available(&target.workload()) > i64::from(*count),
+            (Some(_), Some(Setting::SurgeFrom(count))) => self.has_surged(&target.workload(), *count),
             _ => true,
         };
         if is_shown {

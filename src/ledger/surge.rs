@@ -1,12 +1,14 @@
 //! Carries out a surge: raise the count, evict once the extra replica is available, restore the count.
 
+use itertools::Itertools;
+
 use super::{
-    Order,
+    Order, Turn,
     order::{Task, target},
 };
 use crate::{
     api::pb::mark::Setting,
-    cluster::{Kind, View},
+    cluster::{Kind, View, Workload},
     plan::{Budgets, Eviction, Need, Rules},
 };
 
@@ -39,5 +41,14 @@ impl Order {
         let eviction = self.steps.get(index + 1)?.eviction().filter(|_| is_surge)?;
         let rules = Rules { budgets: Budgets::Surged, destination: Need::Required, ..eviction.rules };
         Some(Eviction { rules, ..eviction.clone() })
+    }
+}
+
+impl Turn {
+    /// Whether the extra replica is available. It is the newest; older ones may have been unready all along.
+    pub(super) fn has_surged(&self, workload: &Workload, count: i32) -> bool {
+        let pods = self.view.pods_of(workload).into_iter().filter(|pod| pod.is_active()).collect_vec();
+        let newest = pods.iter().max_set_by_key(|pod| pod.metadata.creation_timestamp);
+        pods.len() > count as usize && newest.into_iter().all(|pod| self.is_available(pod))
     }
 }

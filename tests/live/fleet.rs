@@ -11,7 +11,7 @@ use crate::{
     lab::{Lab, pod_path},
     served::Served,
     support::{Cluster, HOST, app, entries, text},
-    witness::{is_ready, owner},
+    witness::{Pods, is_ready, owner},
 };
 
 const WIKI: &str = "/apis/apps/v1/namespaces/default/deployments/wiki";
@@ -95,10 +95,8 @@ async fn a_roll_of_replacements_also_moves_the_pods_that_its_first_batch_brings_
     assert_eq!((removed(&lab).len(), witness.stop(&lab).await.most_down()), (6, 0));
 }
 
-async fn wiki_lab(flags: &str) -> Lab {
-    let cluster = Cluster::of(["n1", "n2", "n3"]).with(app("wiki", 1.0).on(["n1"]).min_available(1));
-    // The Deployment's controller lets go of a ReplicaSet that its selector does not match.
-    let cluster = cluster.patch("ReplicaSet", "wiki-rs", json!({"metadata": {"labels": {"app": "wiki"}}}));
+async fn wiki_lab(others: Cluster, flags: &str) -> Lab {
+    let cluster = Cluster::of(["n1", "n2", "n3"]).with(app("wiki", 1.0).on(["n1"]).min_available(1)).with(others);
     let lab = Lab::start(&cluster.items, &format!("--also deployment {flags}")).await;
     lab.grant("surge").await;
     lab
@@ -113,19 +111,20 @@ async fn await_count(lab: &Lab, count: u32) {
 
 #[tokio::test]
 async fn a_lone_replica_under_a_budget_surges_and_is_never_down() {
-    let lab = wiki_lab("").await;
+    // Its other replica is never ready, which the surge must not wait for.
+    let lab = wiki_lab(app("limp", 1.0).on(["n2", "n1"]).unready(1).into(), "").await;
     let witness = lab.witness().await;
     lab.run("plan drain n1 --surge --execute").await.exits(0);
     await_count(&lab, 1).await;
-    eventually("one pod", async || (lab.list("/api/v1/pods").await.len() == 1).then_some(())).await;
-    assert_eq!((removed(&lab), lab.pods_on("n1").await), (vec!["wiki-0".into()], vec![]));
-    let is_down = |pods: &crate::witness::Pods| !pods.values().any(|pod| owner(pod) == "wiki-rs" && is_ready(pod));
-    assert_eq!(witness.stop(&lab).await.peak(|pods| is_down(pods).into()), 0);
+    eventually("the extra pods to go", async || (lab.list("/api/v1/pods").await.len() == 3).then_some(())).await;
+    assert_eq!((removed(&lab), lab.pods_on("n1").await), (vec!["limp-1".into(), "wiki-0".into()], vec![]));
+    let is_down = |pods: &Pods, set: &str| !pods.values().any(|pod| owner(pod) == set && is_ready(pod));
+    assert_eq!(witness.stop(&lab).await.peak(|pods| (is_down(pods, "wiki-rs") || is_down(pods, "limp-rs")).into()), 0);
 }
 
 #[tokio::test]
 async fn a_surge_is_undone_by_a_cancellation_a_failure_and_the_next_run_after_a_crash() {
-    let lab = wiki_lab("--start 3600").await;
+    let lab = wiki_lab(Cluster::default(), "--start 3600").await;
     let cancelled = lab.spawn("plan drain n1 --surge --execute");
     await_count(&lab, 2).await;
     cancelled.signal("INT").await;
@@ -221,4 +220,17 @@ async fn a_node_is_empty_once_its_awaited_pod_has_finished_and_never_after_a_dra
     served.ends(&id, 0).await;
     await_empty(&served, &id, "n1").await;
     assert_eq!(removed(&lab), ["web-0"]);
+}
+
+#[tokio::test]
+async fn a_daemon_that_is_collected_after_its_node_holds_no_slot() {
+    let lab = Lab::with(&Cluster::of(["n1", "n2"]).with(app("logs", 1.0).kind("DaemonSet").on(["n1", "n2"]))).await;
+    let served = lab.served("").await;
+    lab.delete("/api/v1/nodes/n1").await;
+    eventually("n1 to go", async || (served.run("plan drain n1 --cluster lab").await.status == 2).then_some(())).await;
+    let collected = json!({"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC"});
+    lab.patch(&format!("{}/status", pod_path("logs-0")), json!({"status": {"conditions": [collected]}})).await;
+    eventually("its move", async || served.audit("--kind observed").await.pop()).await;
+    lab.delete(&pod_path("logs-0")).await;
+    eventually("no move in flight", async || served.budgets("").await["moves"].is_null().then_some(())).await;
 }
