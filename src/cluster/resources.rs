@@ -63,6 +63,11 @@ pub struct Resources {
 }
 
 impl Resources {
+    /// CPU and memory as one number, in which a CPU weighs as much as 4 GiB.
+    pub fn bulk(&self) -> i64 {
+        self.cpu.saturating_add(self.memory >> 22)
+    }
+
     pub fn get(&self, name: &str) -> i64 {
         match name {
             "cpu" => self.cpu,

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Code, Reason, Situation};
 use crate::cluster::{Node, Pod, parse_duration};
 
-const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub(super) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const DRAIN_LABEL: &str = "cluster.x-k8s.io/drain";

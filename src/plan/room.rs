@@ -16,8 +16,8 @@ impl<'v> Draft<'v> {
     pub fn hardest_first(&mut self, pods: &mut [&'v Pod]) {
         pods.sort_by_cached_key(|pod| {
             let asked = &pod.spec.load.requests;
-            // Alike pods must sort together whatever their nodes, so a CPU is weighed as 4 GiB.
-            let size = asked.cpu.saturating_add(asked.memory >> 22);
+            // Alike pods must sort together whatever their nodes.
+            let size = asked.bulk();
             let choice = self.overlay.allowed_nodes(pod).count_ones(..);
             let is_special = !asked.others.is_empty() || pod.claim_names().next().is_some();
             (!self.is_replaced(pod), choice.max(1).ilog2(), !is_special, Reverse(size), pod.key())

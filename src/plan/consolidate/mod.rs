@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use self::search::{Candidate, Search};
-use super::{Draft, Drain, NodeFate, PlanError, Refusal, Rules, Terms, is_replaced};
+use super::{Draft, Drain, NodeFate, PlanError, Refusal, Request, Rules, Terms, is_replaced};
 use crate::{
-    cluster::{NodeId, Pod, Selector, Str},
-    guard::{Code, Reason, Situation, Stay},
+    cluster::{NodeId, Pod, Selector, Str, View},
+    guard::{Code, DO_NOT_DISRUPT, Protections, Reason, Situation, Stay},
 };
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -55,15 +55,26 @@ impl Consolidate {
     /// A node is emptied whole or left alone, so a move stops once anything protects another pod of its node.
     pub(super) fn evict_again<'v>(draft: &mut Draft<'v>, pod: &'v Pod) -> Result<usize, Refusal> {
         let (view, request) = (draft.view, draft.request);
-        let (allow, protections) = (&request.options.allow, crate::guard::Protections::of(Situation::Consolidate));
-        for other in Drain::default().remaining(view, &pod.node_name, allow, request.now) {
-            if let Some(held) = protections.check(view, other, allow, request.now, 0).first() {
+        for other in view.pods_on(&pod.node_name).filter(|other| !other.is_expected) {
+            if let Some(held) = protections_of(view, other, request).first() {
                 let message = format!("{} cannot be emptied because of {other}: {}", pod.node_name, held.message);
                 return Err(Reason::of_pod(Code::NodeBlocked, other, message).into());
             }
         }
         nominate(draft, pod, &[])
     }
+}
+
+/// What keeps a pod's node. A pod that is not evicted is lost with the node, so its protections count as well.
+fn protections_of(view: &View, pod: &Pod, request: &Request) -> Vec<Reason> {
+    let allow = &request.options.allow;
+    let mut reasons = Protections::of(Situation::Consolidate).check(view, pod, allow, request.now, 0);
+    if let Some((Stay::Ignored, own)) = Drain::default().stays(view, pod, allow, request.now) {
+        // Of all the opt-outs, only Karpenter's is read on a pod that belongs to its node.
+        let belongs = pod.is_daemon() || pod.is_mirror();
+        reasons.retain(|reason| if belongs { reason.message.contains(DO_NOT_DISRUPT) } else { *reason != own });
+    }
+    reasons
 }
 
 fn rules() -> Rules {
@@ -96,8 +107,11 @@ fn tenants<'v>(draft: &mut Draft<'v>, id: NodeId, is_nominated: bool) -> Result<
         return Err(NodeFate::held(name, vec![reason]));
     }
     let (mut pods, staying) = Drain::default().sort_out(draft, id);
-    let unfinished = staying.into_iter().filter(|(pod, stay, _)| *stay == Stay::Awaited && !pod.is_deleted());
-    let mut faults = unfinished.map(|(pod, _, reason)| (pod, vec![reason])).collect_vec();
+    let keeps_node = |(pod, stay, reason): (&'v Pod, Stay, Reason)| match stay {
+        Stay::Awaited => (!pod.is_deleted()).then(|| (pod, vec![reason])),
+        Stay::Ignored => Some((pod, protections_of(draft.view, pod, draft.request))).filter(|(_, it)| !it.is_empty()),
+    };
+    let mut faults = staying.into_iter().filter_map(keeps_node).collect_vec();
     faults.extend(pods.iter().map(|pod| (*pod, draft.objections(pod, rules()))).filter(|(_, it)| !it.is_empty()));
     if faults.is_empty() {
         draft.hardest_first(&mut pods);

@@ -52,9 +52,7 @@ impl<'a, 'v> Search<'a, 'v> {
         let headroom = Headroom::new(&draft.overlay, headroom_percent);
         let mut search = Self { candidates, headroom, best: Vec::new(), obstacles: BTreeMap::new(), placed: 0 };
         let nodes = draft.view.nodes();
-        // A CPU is weighed as 4 GiB.
-        let size =
-            |it: &Candidate| nodes.allocatable(it.node).cpu.saturating_add(nodes.allocatable(it.node).memory >> 22);
+        let size = |it: &Candidate| nodes.allocatable(it.node).bulk();
         let per = |amount: i64, it: &Candidate| (i128::from(amount) << 50) / i128::from(it.price.max(1));
         let by_evictions = candidates.iter().sorted_by_key(|it| per(it.pods.len() as i64, it)).collect_vec();
         let by_room = by_evictions.iter().copied().sorted_by_key(|it| per(size(it), it)).collect_vec();

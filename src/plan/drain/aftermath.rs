@@ -7,7 +7,7 @@ use super::{
     copies::{add_copy, copy_name},
 };
 use crate::{
-    cluster::{Change, Kind, Object, ObjectKey, Pod, PodRef, Str, View},
+    cluster::{Budget, Change, Kind, Object, ObjectKey, Phase, Pod, PodRef, PodStatus, Str, View},
     plan::{Plan, Request},
 };
 
@@ -26,7 +26,14 @@ impl Aftermath {
     }
 
     /// Carries out one batch. In its plan, a pod that an earlier batch brings about is named as a replacement.
-    pub fn advance(&mut self, plan: &mut Plan, afterwards: Afterwards, drain: &Drain, request: &Request) {
+    pub fn advance(
+        &mut self,
+        plan: &mut Plan,
+        stranded: &BTreeSet<u32>,
+        afterwards: Afterwards,
+        drain: &Drain,
+        request: &Request,
+    ) {
         let before = self.view.clone();
         for node in plan.fleet.nodes.iter().map(|fate| &fate.node) {
             match afterwards {
@@ -49,7 +56,8 @@ impl Aftermath {
                     Some(if is_replaced { copy_name(&eviction.node, "new") } else { eviction.node.clone() });
             }
             if eviction.replaced {
-                self.replace(pod, eviction.destination.clone().unwrap_or(UNSEEN_NODE.into()));
+                let unseen = || (!stranded.contains(&eviction.id)).then(|| UNSEEN_NODE.into());
+                self.replace(pod, eviction.destination.clone().or_else(unseen));
             }
             let PodRef { namespace, name, uid } = &mut eviction.pod;
             if !self.replaced.insert((namespace.clone(), name.clone())) {
@@ -63,14 +71,22 @@ impl Aftermath {
         self.view.apply(Change::Delete(ObjectKey { kind, namespace: namespace.into(), name: name.into() }));
     }
 
-    fn replace(&mut self, pod: &Pod, node: Str) {
+    /// With no node, the replacement stays pending.
+    fn replace(&mut self, pod: &Pod, node: Option<Str>) {
         if let Some((Kind::Job, job)) = self.view.controller_of(&pod.metadata) {
             let mut job = job.clone();
             job.status.failed = job.status.failed.saturating_add(1);
             self.view.apply(Change::Put(Object::Job(Arc::new(job))));
         }
         let mut replacement = pod.clone();
-        replacement.node_name = node;
+        if node.is_none() {
+            replacement.status = PodStatus { phase: Some(Phase::Pending), ..PodStatus::default() };
+            // Without its status, a budget is worked out afresh.
+            let budgets: Vec<_> =
+                self.view.budgets_of(pod).into_iter().map(|it| Budget { status: None, ..it.clone() }).collect();
+            budgets.into_iter().for_each(|it| self.view.apply(Change::Put(Object::PodDisruptionBudget(Arc::new(it)))));
+        }
+        replacement.node_name = node.unwrap_or_default();
         self.view.apply(Change::Put(Object::Pod(Arc::new(replacement))));
     }
 }

@@ -105,6 +105,15 @@ impl Rolling {
     }
 }
 
+struct Batch {
+    /// For the nodes that can be emptied.
+    plan: Plan,
+    /// The evictions whose replacements no node could take, not even a new one.
+    stranded: BTreeSet<u32>,
+    /// For each other node: why it stays, and whether to try it again.
+    held: Vec<(Str, Attempt, bool)>,
+}
+
 struct Roll<'a> {
     rolling: Rolling,
     drain: &'a Drain,
@@ -179,7 +188,7 @@ impl Roll<'_> {
                 let zone = self.zone(first);
                 let count = queue.iter().take(size).take_while(|node| self.zone(node) == zone).count();
                 let batch = queue.drain(..count).collect_vec();
-                let (mut plan, held) = self.batch(&cluster.view, &batch, queue.iter().chain(&again));
+                let Batch { mut plan, stranded, held } = self.batch(&cluster.view, &batch, queue.iter().chain(&again));
                 batch.iter().for_each(|node| drop(blocked.remove(node)));
                 for (node, attempt, may_pass) in held {
                     again.extend(may_pass.then(|| node.clone()));
@@ -187,7 +196,7 @@ impl Roll<'_> {
                 }
                 if !plan.fleet.nodes.is_empty() {
                     batches += 1;
-                    cluster.advance(&mut plan, self.rolling.afterwards, self.drain, self.request);
+                    cluster.advance(&mut plan, &stranded, self.rolling.afterwards, self.drain, self.request);
                     plan.evictions.iter_mut().for_each(|eviction| eviction.batch = batches);
                     plan.fleet.nodes.iter_mut().for_each(|fate| fate.batch = Some(batches));
                     append(&mut done.plan, plan);
@@ -211,13 +220,7 @@ impl Roll<'_> {
         (done, blocked)
     }
 
-    /// The plan for the nodes that can be emptied, and for each other one: why not, and whether to try it again.
-    fn batch<'n>(
-        &self,
-        view: &View,
-        batch: &[Str],
-        later: impl Iterator<Item = &'n Str>,
-    ) -> (Plan, Vec<(Str, Attempt, bool)>) {
+    fn batch<'n>(&self, view: &View, batch: &[Str], later: impl Iterator<Item = &'n Str>) -> Batch {
         let (mut draft, nodes) = (Draft::new(view, self.request), view.nodes());
         let avoidance = self.rolling.avoidance();
         later.filter_map(|node| nodes.id(node)).for_each(|node| draft.change_node(node, avoidance.clone()));
@@ -230,12 +233,14 @@ impl Roll<'_> {
             let wants = all_wants.extract_if(.., |want| want.node == *nodes.name(node)).collect();
             held.push((nodes.name(node).clone(), Attempt { wants, ..Attempt::default() }, may_pass));
         }
+        let stranded = draft.moves().iter().filter(|it| !it.spending.refills && !it.eviction.waits_for_node);
+        let stranded = stranded.map(|it| it.eviction.id).collect();
         let mut plan = draft.finish(true);
         for (node, attempt, _) in &mut held {
             attempt.plan.skipped = plan.skipped.extract_if(.., |it| it.node == *node).collect();
             attempt.plan.fleet.nodes = plan.fleet.nodes.extract_if(.., |it| it.node == *node).collect();
         }
-        (plan, held)
+        Batch { plan, stranded, held }
     }
 }
 

@@ -122,3 +122,20 @@ fn bad_prices_and_selectors_are_refused_with_their_cause() {
         assert!(answer.complaint().contains(cause), "{flags}: {}", answer.stderr);
     }
 }
+
+#[test]
+fn a_pod_that_would_be_lost_with_its_node_is_protected_too() {
+    let daemon = || app("stays", 1.0).kind("DaemonSet").on(["n1"]);
+    let skipped = || app("stays", 1.0).on(["n1"]).label("cluster.x-k8s.io/drain", "skip");
+    let cases = [
+        (daemon().annotate("karpenter.sh/do-not-disrupt", "true"), false),
+        (daemon().spec(json!({"volumes": [{"name": "logs", "hostPath": {"path": "/var/log"}}]})), true),
+        (skipped().annotate("karpenter.sh/do-not-disrupt", "true"), false),
+        (skipped().kind("Pod"), false),
+        (skipped(), true),
+    ];
+    for (stays, is_emptied) in cases {
+        let plan = Cluster::of(["n1", "n2"]).with(stays).with(app("load", 1.0).pinned("n2")).plan("consolidate");
+        assert_eq!(plan.emptied() == ["n1"], is_emptied, "{:#}", plan.json);
+    }
+}

@@ -123,3 +123,16 @@ fn a_roll_that_makes_no_sense_is_refused() {
         assert!(answer.complaint().contains(cause), "{flags}: {}", answer.stderr);
     }
 }
+
+#[test]
+fn a_replacement_that_no_node_could_take_is_not_counted_on_in_later_batches() {
+    let lost = || app("lost", 1.0).spec(json!({"nodeSelector": {"disk": "tape"}}));
+    let cases =
+        [(lost().on(["n1", "n2"]), "LAST_REPLICA"), (lost().on(["n1", "n2", "n3"]).max_unavailable(1), "BUDGET")];
+    for (lost, code) in cases {
+        let words = "drain n1 n2 --placement advisory --afterwards removed --max-unavailable 1";
+        let plan = Cluster::of(["n1", "n2", "n3"]).with(lost).plan(words);
+        assert_eq!(plan.evicted(), ["lost-0"]);
+        plan.reason("lost-1", code);
+    }
+}
