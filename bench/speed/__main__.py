@@ -1,7 +1,7 @@
 """Time every intent and every read, through the library, gRPC and the command line, and print Markdown tables.
 
     python3 bench/speed
-    python3 bench/speed --postgres URL --timed-descheduler PATH --trace DIR
+    python3 bench/speed --postgres URL --timed-descheduler PATH --kube-scheduler --trace DIR
 
 It builds Rehome, and clusters from a fresh seed. A peer that is not given is not run. docs/performance.md has the method.
 """
@@ -29,7 +29,7 @@ from dumps import Dump, dump
 from rig import Rig
 
 ROOT = Path(__file__).resolve().parents[2]
-PARTS = ("library", "grpc", "commands", "files", "latency", "shapes", "writes", "queries", "descheduler")
+PARTS = ("library", "grpc", "commands", "files", "latency", "shapes", "writes", "queries", "descheduler", "scheduler")
 
 
 def build() -> dict[str, Path]:
@@ -60,6 +60,8 @@ def measure(args: argparse.Namespace, rig: Rig, folder: Path) -> None:
                 storage.queries(rig, sized[0], args.postgres)
             case "descheduler" if args.timed_descheduler:
                 peers.descheduler(rig, sized, args.timed_descheduler)
+            case "scheduler" if args.kube_scheduler:
+                peers.scheduler(rig, args.seed)
 
 
 def main() -> None:
@@ -73,10 +75,11 @@ def main() -> None:
     parser.add_argument("--trace", type=Path, help="the folder that lab/tracecluster.py reads")
     parser.add_argument("--postgres", metavar="URL", help="a server on which to make databases; needs psql and pgbench")
     parser.add_argument("--timed-descheduler", type=Path, help="the descheduler, changed as docs/performance.md says")
+    parser.add_argument("--kube-scheduler", action="store_true", help="compare preemption with the lab's scheduler")
     parser.add_argument("--binaries", type=Path, help="a folder that holds `rehome` and `probe`, so that none is built")
     args = parser.parse_args()
     built = {name: args.binaries / name for name in ("rehome", "probe")} if args.binaries else build()
-    print(f"Seed {args.seed}.\n")
+    print(f"Seed {args.seed}.\n", flush=True)
     with tempfile.TemporaryDirectory() as scratch, subprocess.Popen(
             [built["probe"]], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as probe:
         folder = (args.keep or Path(scratch)) / str(args.seed)

@@ -1,4 +1,4 @@
-"""Runs the descheduler on the lab, and Rehome on the same cluster straight after."""
+"""Runs each peer on the lab, and Rehome on the same cluster straight after."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jobs
 import kubelab
+import preempt
 import rebalance
 from dumps import Dump
 from gencluster import NOW
@@ -45,3 +46,7 @@ def descheduler(rig: Rig, dumps: list[Dump], binary: Path) -> None:
             table("Rehome / descheduler", {dump.name: _beside(rig, lab, dump, binary) for dump in dumps})
         finally:
             lab.down()
+
+
+def scheduler(rig: Rig, seed: int) -> None:
+    subprocess.run([sys.executable, preempt.__file__, "--rehome", rig.rehome, f"--seed={seed}", "one"], check=False)
