@@ -98,13 +98,13 @@ impl pb::Plan {
     }
 }
 
-impl pb::NodeStep {
-    pub fn change_text(&self) -> String {
-        match &self.change {
-            Some(pb::node_step::Change::Cordon(_)) => "cordon".into(),
-            Some(pb::node_step::Change::Taint(taint)) => format!("taint with {taint} while the plan runs"),
-            Some(pb::node_step::Change::Label(label)) => format!("label with {label}"),
-            None => String::new(),
+impl pb::node_step::Change {
+    /// As an order about these nodes.
+    pub fn order(&self, nodes: &str) -> String {
+        match self {
+            Self::Cordon(_) => format!("cordon {nodes}"),
+            Self::Taint(taint) => format!("taint {nodes} with {taint}"),
+            Self::Label(label) => format!("label {nodes} with {label}"),
         }
     }
 }

@@ -130,14 +130,11 @@ fn measures(page: &mut Page, measures: &[pb::Measure]) {
 fn node_steps(page: &mut Page, steps: &[pb::NodeStep]) {
     let steps = steps.iter().sorted_by_key(|step| matches!(step.change, Some(pb::node_step::Change::Taint(_))));
     let by_change = steps.filter_map(|step| Some((step.change.as_ref()?, &step.node))).chunk_by(|it| it.0);
-    page.lines(by_change.into_iter().map(|(change, steps)| {
-        let nodes = steps.map(|(_, node)| node).join(", ");
-        match change {
-            pb::node_step::Change::Cordon(_) => format!("First cordon {nodes}."),
-            pb::node_step::Change::Taint(taint) => format!("First taint {nodes} with {taint}."),
-            pb::node_step::Change::Label(label) => format!("First label {nodes} with {label}."),
-        }
-    }));
+    page.lines(
+        by_change
+            .into_iter()
+            .map(|(change, steps)| format!("First {}.", change.order(&steps.map(|(_, node)| node).join(", ")))),
+    );
 }
 
 fn node_loads(page: &mut Page, loads: &[pb::NodeLoad]) {

@@ -96,7 +96,10 @@ fn eviction_sections(plan: &pb::Plan) -> Vec<Section> {
         [Cell::name(&measure.profile), Cell::name(&measure.strategy), Cell::name(&measure.name), bars]
     });
     let placements = plan.placements.iter().map(|place| [Cell::name(pod_name(&place.pod)), Cell::name(&place.node)]);
-    let steps = plan.node_steps.iter().map(|step| [Cell::name(&step.node), Cell::text(step.change_text())]);
+    let steps = plan
+        .node_steps
+        .iter()
+        .filter_map(|step| Some([Cell::name(&step.node), Cell::text(step.change.as_ref()?.order("it"))]));
     let others = plan.skipped.iter().filter(|skipped| !skipped.blocking);
     let others = others.map(|skipped| (skipped, skipped.reasons.iter().map(|reason| &reason.message).join("; ")));
     let extra = plan.extra_nodes.iter().map(|it| [Cell::name(it.count), Cell::name(&it.like), Cell::name(&it.zone)]);
