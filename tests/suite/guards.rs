@@ -186,7 +186,8 @@ fn a_deletion_is_no_disruption_to_a_job_and_no_request_to_an_operator() {
 fn a_pod_whose_controller_is_missing_goes_with_a_warning() {
     let owner =
         json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "lost", "uid": "u", "controller": true}]);
-    let plan = drain(&two_nodes(web()).patch("Pod", "web-0", json!({"metadata": {"ownerReferences": owner}})));
+    let cluster = two_nodes(web().kind("Pod")).with(app("other", 1.0).on(["n2"]));
+    let plan = drain(&cluster.patch("Pod", "web-0", json!({"metadata": {"ownerReferences": owner}})));
     assert_eq!(plan.evicted(), ["web-0"]);
     assert!(plan.warnings().contains("ReplicaSet lost"), "{}", plan.warnings());
 }
