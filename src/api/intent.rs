@@ -40,7 +40,6 @@ fn node_label(asked: &pb::Drain) -> Result<Option<(Str, Str)>, Invalid> {
     let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
     match asked.node_label.split_once('=') {
         _ if asked.node_label.is_empty() => Ok(None),
-        _ if asked.rolling.is_some() => Err(Invalid::field("drain.node_label", "cannot be given for a rolling drain")),
         Some((key, value)) if !key.is_empty() && is_plain(key) && is_plain(value) => {
             Ok(Some((key.into(), value.into())))
         }
