@@ -68,7 +68,7 @@ pub struct Audit {
 
 impl Audit {
     pub async fn run(self) -> Result<Exit, Failure> {
-        let mut request = pb::ListAuditEventsRequest {
+        let request = pb::ListAuditEventsRequest {
             cluster: self.cluster.unwrap_or_default(),
             pod: self.pod.unwrap_or_default(),
             workload: self.workload.unwrap_or_default(),
@@ -81,15 +81,15 @@ impl Audit {
             page_size: self.limit,
             page_token: self.page_token.unwrap_or_default(),
         };
-        let (mut history, mut events) = (client!(HistoryClient, self.backend.connect().await?), Vec::new());
-        while request.page_size > 0 {
-            let page = history.list_audit_events(request.clone()).await?.into_inner();
-            let left = request.page_size.saturating_sub(page.events.len() as u32);
-            request.page_size = if page.next_page_token.is_empty() { 0 } else { left };
-            request.page_token = page.next_page_token;
-            events.extend(page.events);
-        }
-        self.output.print(&pb::ListAuditEventsResponse { events, next_page_token: request.page_token })?;
+        let connection = self.backend.connect().await?;
+        let list = async |page_size, page_token| {
+            let asked = pb::ListAuditEventsRequest { page_size, page_token, ..request.clone() };
+            let page = client!(HistoryClient, connection).list_audit_events(asked).await?.into_inner();
+            Ok((page.events, page.next_page_token))
+        };
+        let (events, next_page_token) =
+            super::history::gather(request.page_size, request.page_token.clone(), list).await?;
+        self.output.print(&pb::ListAuditEventsResponse { events, next_page_token })?;
         Ok(Exit::Done)
     }
 }

@@ -20,7 +20,7 @@ fn variables(command: &Command) -> BTreeSet<(String, String)> {
 fn misspelling(known: &BTreeSet<(String, String)>) -> Option<String> {
     let set = env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(|name| name.starts_with("REHOME_"));
     set.filter(|name| !name.ends_with("_PORT")).find_map(|name| {
-        let (distance, meant) = known.iter().map(|(other, _)| (strsim::osa_distance(&name, other), other)).min()?;
+        let (distance, meant) = crate::cluster::nearest(&name, known.iter().map(|(other, _)| other))?;
         (1..=2).contains(&distance).then(|| format!("{name} is not a setting; did you mean {meant}?\n"))
     })
 }

@@ -81,7 +81,7 @@ struct List {
 
 impl List {
     async fn fetch(self, connection: &Connection) -> Result<pb::ListPlansResponse, Failure> {
-        let mut request = pb::ListPlansRequest {
+        let request = pb::ListPlansRequest {
             cluster: self.cluster.unwrap_or_default(),
             caller: self.caller.unwrap_or_default(),
             intent: self.intent.unwrap_or_default(),
@@ -91,16 +91,30 @@ impl List {
             page_size: self.limit,
             page_token: self.page_token.unwrap_or_default(),
         };
-        let mut plans = Vec::new();
-        loop {
-            let page = client!(HistoryClient, connection).list_plans(request.clone()).await?.into_inner();
-            request.page_size = request.page_size.saturating_sub(page.plans.len() as u32);
-            plans.extend(page.plans);
-            if request.page_size == 0 || page.next_page_token.is_empty() {
-                return Ok(pb::ListPlansResponse { plans, next_page_token: page.next_page_token });
-            }
-            request.page_token = page.next_page_token;
+        let list = async |page_size, page_token| {
+            let asked = pb::ListPlansRequest { page_size, page_token, ..request.clone() };
+            let page = client!(HistoryClient, connection).list_plans(asked).await?.into_inner();
+            Ok((page.plans, page.next_page_token))
+        };
+        let (plans, next_page_token) = gather(request.page_size, request.page_token.clone(), list).await?;
+        Ok(pb::ListPlansResponse { plans, next_page_token })
+    }
+}
+
+/// Asks for page after page, each by its size and token, until `limit` rows have come. Also gives the next token.
+pub async fn gather<T>(
+    limit: u32,
+    mut token: String,
+    list: impl AsyncFn(u32, String) -> Result<(Vec<T>, String), tonic::Status>,
+) -> Result<(Vec<T>, String), tonic::Status> {
+    let mut rows = Vec::new();
+    loop {
+        let (page, next) = list(limit - rows.len() as u32, token).await?;
+        rows.extend(page);
+        if next.is_empty() || rows.len() >= limit as usize {
+            return Ok((rows, next));
         }
+        token = next;
     }
 }
 

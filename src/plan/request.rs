@@ -97,11 +97,7 @@ impl PlanError {
     pub fn not_found(what: &str, name: &str, known: impl IntoIterator<Item = impl ToString>) -> Self {
         // No real name is longer, and the distance costs the product of the two lengths.
         let known = known.into_iter().take(if name.len() > 320 { 0 } else { usize::MAX }).map(|it| it.to_string());
-        // The same name in another namespace is as near as a slip of the finger.
-        let bare = name.split_once('/').map(|(_, bare)| bare);
-        let is_elsewhere = |other: &str| bare.is_some() && other.split_once('/').map(|(_, bare)| bare) == bare;
-        let distance = |other: &str| if is_elsewhere(other) { 1 } else { strsim::osa_distance(name, other) };
-        let nearest = known.map(|other| (distance(&other), other)).min();
+        let nearest = crate::cluster::nearest(name, known);
         let hint = nearest.filter(|(distance, _)| *distance <= 1 + name.len() / 3);
         let hint = hint.map(|(_, other)| format!("; did you mean {other:?}?")).unwrap_or_default();
         Self::Invalid(format!("there is no {what} {name:?}{hint}"))

@@ -86,8 +86,11 @@ impl Store {
                 format!("AND {column}{} = ${}", if at == 0 { "" } else { " || ''" }, at + 4)
             };
             let tests = set.iter().enumerate().map(test).join(" ");
+            // Left to itself, SQLite walks the whole trail by its primary key.
+            let index = set.first().filter(|_| !self.postgres).map(|(column, _)| column.trim_end_matches("_id"));
+            let index = index.map(|name| format!("INDEXED BY audit_by_{name}")).unwrap_or_default();
             let sql = format!(
-                "SELECT id, event FROM audit_events WHERE cluster = $1 AND id >= $2 AND id < $3 {tests} \
+                "SELECT id, event FROM audit_events {index} WHERE cluster = $1 AND id >= $2 AND id < $3 {tests} \
                  ORDER BY id DESC LIMIT {limit}"
             );
             let page_end = range.before.as_ref().map(|(id, last)| id.saturating_add((cluster < last).into()));

@@ -17,7 +17,7 @@ use super::{
     output::Output,
     source::{Recording, SchedulerFlags, Source},
 };
-use crate::api::{Invalid, pb};
+use crate::api::pb;
 
 #[derive(clap::Subcommand)]
 pub enum Plan {
@@ -55,8 +55,6 @@ impl Plan {
 
 /// The flags of one intent.
 pub trait IntentFlags: clap::Args {
-    const IS_FORECAST: bool = false;
-
     /// Gives a namespace to each pod or workload that is named without one.
     fn qualify_names(&mut self, _: &Source) -> Result<(), Failure> {
         Ok(())
@@ -158,11 +156,6 @@ impl<I: IntentFlags> Planning<I> {
         self.intent.qualify_names(&self.source)?;
         self.intent.fill(&mut request)?;
         if self.execution.is_asked() {
-            if I::IS_FORECAST {
-                return Err(
-                    Invalid::field("--execute", "a forecast of what Kubernetes does cannot be carried out").into()
-                );
-            }
             return self.execution.plan(&self.source, self.output, request);
         }
         let answer = self.source.ask(

@@ -39,8 +39,6 @@ pub struct Pressure {
 }
 
 impl IntentFlags for Pressure {
-    const IS_FORECAST: bool = true;
-
     fn fill(self, request: &mut pb::PlanEvictionsRequest) -> Result<(), Failure> {
         let signal = match self.signal {
             Signal::Memory => pb::PressureSignal::Memory,

@@ -26,8 +26,6 @@ pub struct Taints {
 }
 
 impl IntentFlags for Taints {
-    const IS_FORECAST: bool = true;
-
     fn fill(self, request: &mut pb::PlanEvictionsRequest) -> Result<(), Failure> {
         request.intent = Some(Intent::Taints(pb::Taints { nodes: [self.names, self.node].concat(), add: self.add }));
         Ok(())

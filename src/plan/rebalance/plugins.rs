@@ -111,8 +111,8 @@ impl Plugins {
     pub(super) fn find(&self, name: &str) -> Result<&Build, String> {
         self.0.get(name).ok_or_else(|| {
             let start: String = name.chars().take(100).collect();
-            let nearest = self.0.keys().min_by_key(|known| strsim::levenshtein(known, &start));
-            format!("there is no plugin {start:?}; the nearest name is {}", nearest.map_or("", String::as_str))
+            let nearest = crate::cluster::nearest(&start, self.0.keys());
+            format!("there is no plugin {start:?}; the nearest name is {}", nearest.map_or("", |(_, name)| name))
         })
     }
 
