@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from stage import Stage, staged
+from kubelab import Lab
+from served import served
+from stage import Stage, restore
 
 
 @pytest.fixture(scope="session")
@@ -17,13 +19,17 @@ def binary() -> Path:
 
 
 @pytest.fixture(scope="session")
-def running(binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stage]:
-    with staged(binary, tmp_path_factory.mktemp("stage")) as stage:
-        yield stage
+def lab(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lab]:
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    try:
+        lab.up()
+        yield lab
+    finally:
+        lab.down()
 
 
 @pytest.fixture
-def stage(running: Stage) -> Stage:
-    """For a test that changes the cluster."""
-    running.reset()
-    return running
+def stage(binary: Path, lab: Lab) -> Iterator[Stage]:
+    restore(lab)
+    with served(binary, lab) as rehome:
+        yield Stage(lab, rehome)

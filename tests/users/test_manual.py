@@ -1,79 +1,60 @@
-"""Runs the commands of the README and of docs/, each page in a folder of its own that holds only `examples/`.
-
-A `console` block must print what it shows, where `...` stands for any text. Of the other blocks, every `rehome` command
-must parse. Each command that needs only the lab is then run, less `--execute`, which tests/live covers.
-"""
+"""Follows the README and each page of docs/ as a new user would, on a real control plane. See reader.py for how."""
 
 from __future__ import annotations
 
 import re
-import shlex
-import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+import yaml  # type: ignore[import-untyped, unused-ignore]
 
-from served import CLUSTER, served
-from stage import ROOT, Stage
+import shop
+from kubelab import Lab, wait_until
+from reader import Reader, blocks, reading
+from stage import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$|(?<=\n\n)((?:^    [^\n]*\n)+)", re.MULTILINE | re.DOTALL)
-RUN = re.compile(r"(rehome |kubectl (get|rehome|cluster-info) |grpcurl |\{ echo |ln -s )")
-# These run until they are stopped, or name a host, a context or a plan that only the reader has.
-ONLY_PARSED = re.compile(r"rehome (serve|agent)\b|example\.com:|\bID\b|--context|--database|--token-file|/proxy/")
-
-
-def blocks(page: Path) -> Iterator[tuple[str, str]]:
-    for language, fenced, indented in BLOCK.findall(page.read_text()):
-        yield (language, fenced) if fenced else ("sh", re.sub(r"(?m)^    ", "", indented))
-
-
-def commands(script: str) -> list[str]:
-    """One a line, with the variables that the script sets before it."""
-    lines = [re.sub(r"\s+# .*", "", line) for line in re.sub(r"\\\n|(?<=\|)\n", " ", script).splitlines()]
-    settings = "".join(f"{line}; " for line in lines if re.fullmatch(r"[a-z_]+=\S+", line))
-    return [settings + line for line in lines if RUN.match(line)]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+SERVER_AND_AGENT = ["rehome serve", "rehome agent --server localhost:50051 --cluster prod"]
+# What a page says must be running already.
+RUNNING = {"api.md": SERVER_AND_AGENT[:1], "rebalance.md": SERVER_AND_AGENT}
+# What a page needs beyond the shop's cluster for its plans to move something.
+OBJECTS = {
+    "rebalance.md": shop.deployment("shop", "cart", ["worker-3"] * 3, shop.pod_spec("100m")),
+    "schedulers.md": [shop.pending("ml", "train-0", shop.pod_spec("4", priority=1000, preemptionPolicy="Never"))],
+}
 
 
-@pytest.fixture(scope="module")
-def still(running: Stage) -> Iterator[Stage]:
-    """With a server of its own, as the pages set budgets."""
-    running.reset()
-    with served(running.rehome.binary, running.lab) as rehome:
-        yield Stage(running.lab, rehome)
+@pytest.fixture(scope="module", autouse=True)
+def descheduler_policy(lab: Lab) -> None:
+    policy = {"metadata": {"name": "descheduler-policy-configmap"},
+              "data": {"policy.yaml": (ROOT / "examples/policy.yaml").read_text()}}
+    wait_until(lambda: lab.call("POST", "/api/v1/namespaces/kube-system/configmaps", policy)[0] in (201, 409),
+               "the descheduler's ConfigMap")
+
+
+@pytest.fixture
+def reader(binary: Path, lab: Lab, tmp_path: Path) -> Iterator[Reader]:
+    with reading(binary, lab, tmp_path) as reader:
+        yield reader
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_its_commands_work(page: Path, still: Stage, tmp_path: Path) -> None:
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    shutil.copy(ROOT / "examples/policy.yaml", tmp_path)
-    (tmp_path / "bin").mkdir()
-    environment = still.environment(tmp_path)
-    environment["PATH"] += f":{tmp_path}/bin"
+def test_its_commands_work(page: Path, reader: Reader) -> None:
+    reader.objects = OBJECTS.get(page.name, [])
+    reader.follow(page, RUNNING.get(page.name, []))
 
-    def run(command: str) -> subprocess.CompletedProcess[str]:
-        command = re.sub(r"(127\.0\.0\.1|localhost):50051", still.rehome.address, command).replace("YOUR-NODE", "worker-1")
-        server = {"REHOME_SERVER": still.rehome.address} if "--cluster prod" in command else {}
-        command = command.replace("--cluster prod", f"--cluster {CLUSTER}").replace('"prod"', f'"{CLUSTER}"')
-        done = subprocess.run(
-            ["bash", "-o", "pipefail", "-c", command], cwd=tmp_path, env=environment | server, text=True,
-            stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=300, check=False)
-        assert done.returncode in (0, 3), f"{command}\n{done.stdout}"
-        return done
 
-    for language, text in blocks(page):
-        for command, shown in re.findall(r"(?ms)^\$ (.*?[^\\|])\n(.*?)(?=^\$ |\Z)", text if language == "console" else ""):
-            pattern = ".*".join(re.escape(part.strip()) for part in shown.split("..."))
-            printed = run(command).stdout
-            assert re.fullmatch(pattern, printed.strip(), re.DOTALL), f"{command}\n{printed}"
-        for command in commands(text if language == "sh" else ""):
-            if command.startswith("rehome "):
-                words = shlex.split(re.split(r" [|>] ", command)[0])
-                run(shlex.join([*words, "--help"]))
-            if not ONLY_PARSED.search(command):
-                run(re.sub(r" --execute| --approve| --then ('[^']*'|\S+)", "", command))
+def test_kube_scheduler_calls_the_extender_as_the_pages_set_it_up(reader: Reader) -> None:
+    reader.follow(DOCS / "security.md")
+    text = next(text for language, text in blocks(DOCS / "schedulers.md") if language == "yaml")
+    config = yaml.safe_load(reader.localize(text).replace("/etc/rehome", str(reader.home)))
+    # No replacement is then scheduled, and so the drain does not end, unless Rehome answers.
+    config["extenders"][0]["ignorable"] = False
+    reader.lab.start_scheduler(config)
+    reader.run("rehome plan drain worker-1 --cluster prod --execute"
+               " --server localhost:50051 --server-ca ca.crt --token-file token")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
