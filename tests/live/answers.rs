@@ -7,7 +7,7 @@ use crate::{
     doubles::Webhook,
     harness::eventually,
     lab::{Lab, pod_path},
-    support::{Cluster, app, entries, text},
+    support::{Cluster, app, entries, number, text},
     witness::uid,
 };
 
@@ -59,22 +59,21 @@ async fn refusals_stall_no_other_step_and_a_failed_drain_keeps_its_cordon_and_re
     served.approve(&id).await;
 
     eventually("the other pod to go", async || (lab.pods_on("n1").await == ["busy-0", "frozen-0"]).then_some(())).await;
-    let backoffs = async || served.budgets("").await["backoffs"][0].take();
-    let backoff =
-        eventually("three refusals", async || Some(backoffs().await).filter(|it| it["refusals"].as_u64() >= Some(3)));
-    assert_eq!(backoff.await["pod"]["name"], "busy-0");
+    let backoffs = async |flags: &str| entries(&served.budgets(flags).await["backoffs"]).to_vec();
+    let backoff = async || backoffs("").await.pop().filter(|it| number(&it["refusals"]) >= 3);
+    assert_eq!(eventually("three refusals", backoff).await["pod"]["name"], "busy-0");
     let times = served.audit("--pod default/busy-0").await;
     let times = times.iter().map(|event| text(&event["time"]).parse::<jiff::Timestamp>().unwrap());
     // Events alternate: claimed, refused.
     let delays =
         times.skip(1).tuples().map(|(refused, claimed)| claimed.duration_since(refused).as_millis()).collect_vec();
     assert!(delays[0] >= 500 && delays[1] >= 1000, "{delays:?}");
+    // A step has no backoff while it is being tried.
+    served.budgets("--pause").await;
+    eventually("the last try to be answered", backoff).await;
+    assert!(backoffs("--clear-backoff default/busy-0").await.is_empty());
     webhook.allow("busy-0");
-    assert!(
-        entries(&served.budgets("--clear-backoff default/busy-0").await["backoffs"])
-            .iter()
-            .all(|it| it["refusals"] == 1)
-    );
+    served.budgets("--resume").await;
 
     assert!(served.ends(&id, 1).await.contains(WORDS));
     assert_eq!((lab.pods_on("n1").await, statuses(&lab, "frozen-0")), (vec!["frozen-0".into()], vec![403]));
@@ -109,9 +108,12 @@ async fn a_hand_off_is_asked_for_until_its_operator_acts_or_time_is_up_and_is_ne
     command.exits(0).await;
     assert_eq!(served.audit("--kind handed-off").await.len(), 1);
 
+    let command = served.spawn("plan drain --node n2 --cluster lab --execute");
+    // Set any sooner, the limit would hold for the cordon too.
+    eventually("the first request", async || statuses(&lab, "stuck-0").pop()).await;
     served.budgets("--wait-limit 3s").await;
-    let failed = served.run("plan drain --node n2 --cluster lab --execute").await;
-    assert!(failed.exits(1).contains("could not hand off default/stuck-0"), "{failed:?}");
+    let failed = command.exits(1).await;
+    assert!(failed.contains("could not hand off default/stuck-0"), "{failed}");
     assert!(statuses(&lab, "stuck-0").len() > 1 && lab.pods_on("n2").await.contains(&"stuck-0".into()));
     assert!(lab.evictions().iter().all(|asked| !asked.is_deletion && asked.status != 201));
 }

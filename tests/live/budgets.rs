@@ -30,7 +30,7 @@ async fn two_callers_on_two_replicas_never_have_a_fourth_move_in_flight() {
         .await;
     }
     assert!(run("bob", 1, "budgets --cluster lab --in-flight 50").await.exits(1).contains("lacks the role"));
-    run("root", 1, "budgets --cluster lab --in-flight 3 --pause").await.exits(0);
+    run("root", 1, "budgets --cluster lab --in-flight 0 --pause").await.exits(0);
 
     let (witness, mut ids) = (lab.witness().await, Vec::new());
     for (name, replica, nodes) in [("alice", 0, "n1 n2"), ("bob", 1, "n2 n3")] {
@@ -40,6 +40,11 @@ async fn two_callers_on_two_replicas_never_have_a_fourth_move_in_flight() {
         ids.push(id);
     }
     run("root", 0, "budgets --cluster lab --resume").await.exits(0);
+    // Or a replacement of one plan's could land on a node of the other's.
+    for node in ["n1", "n2", "n3"] {
+        eventually("a cordon", async || lab.is_cordoned(node).await.then_some(())).await;
+    }
+    run("root", 0, "budgets --cluster lab --in-flight 3").await.exits(0);
     for id in &ids {
         site.run(&format!("watch {id} --token-file bob.token --server {}", replicas[1].address)).await.exits(0);
     }

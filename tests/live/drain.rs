@@ -9,7 +9,6 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use crate::{
     harness::eventually,
     lab::Lab,
-    served::Served,
     support::{entries, number, text},
 };
 
@@ -137,9 +136,7 @@ async fn a_plan_outlives_the_death_of_its_server_and_of_its_agent_and_leaks_noth
 
     more_evictions(&lab, 10).await;
     command.logged("done").await;
-    let Served { server, agent, .. } = served;
-    drop(server);
-    served = Served::of(&lab, lab.site.start(&format!("serve --listen {address} --log-level debug")).await, agent);
+    served.server.restart("--log-level debug").await;
     served.current().await;
     assert_eq!(served.status().await.unwrap().running_plans.len(), 1);
 
@@ -155,7 +152,8 @@ async fn a_plan_outlives_the_death_of_its_server_and_of_its_agent_and_leaks_noth
     assert_eq!(seen.removed(), evicted);
     assert!(evicted.iter().all(|uid| seen.before.contains_key(uid)), "a replacement was evicted");
     assert_eq!(seen.most_down(), 0);
-    assert_eq!(lab.pods_on("").await, [""; 0]);
+    // No plan waits for a Job's replacement.
+    eventually("every pod to have a node", async || lab.pods_on("").await.is_empty().then_some(())).await;
     let agents = served.audit("--kind evicted").await.iter().map(|event| event["agent"].to_string()).unique().count();
     assert_eq!(agents, 2);
 

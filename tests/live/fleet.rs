@@ -10,7 +10,7 @@ use crate::{
     harness::eventually,
     lab::{Lab, pod_path},
     served::Served,
-    support::{Cluster, HOST, app, entries, text},
+    support::{Cluster, HOST, app, entries, node, text},
     witness::{Pods, is_ready, owner},
 };
 
@@ -75,7 +75,8 @@ async fn a_roll_of_reboots_waits_for_each_node_and_resumes_after_a_failed_comman
     assert_eq!(fs::read_to_string(lab.site.path("noted")).unwrap(), "1 n2\n1 n3\n");
     assert_eq!(marks(&lab).await, ["n1", "n2", "n3"]);
     assert_eq!(removed(&lab), ["api-0", "api-1", "api-2", "api-3", "local-0"]);
-    assert!(lab.pods_on("n1").await.iter().any(|pod| pod.starts_with("local-")));
+    let local = async || lab.pods_on("n1").await.into_iter().find(|pod| pod.starts_with("local-"));
+    eventually("the pinned pod to return", local).await;
     assert_eq!(witness.stop(&lab).await.most_down(), 0);
 }
 
@@ -102,11 +103,13 @@ async fn wiki_lab(others: Cluster, flags: &str) -> Lab {
     lab
 }
 
-/// Waits until the Deployment has this count, and has a surge's note just if that is 2.
-async fn await_count(lab: &Lab, count: u32) {
+/// Waits until the Deployment has this count and as many pods, and has a surge's note just if that is 2.
+async fn await_count(lab: &Lab, count: usize) {
     let wiki =
         eventually("a count", async || Some(lab.get(WIKI).await).filter(|it| it["spec"]["replicas"] == count)).await;
     assert_eq!(wiki["metadata"]["annotations"]["rehome.io/set"].is_string(), count == 2, "{wiki:#}");
+    let pods = async || lab.list("/api/v1/pods?labelSelector=app%3Dwiki").await;
+    eventually("its pods", async || (pods().await.len() == count).then_some(())).await;
 }
 
 #[tokio::test]
@@ -124,7 +127,8 @@ async fn a_lone_replica_under_a_budget_surges_and_is_never_down() {
 
 #[tokio::test]
 async fn a_surge_is_undone_by_a_cancellation_a_failure_and_the_next_run_after_a_crash() {
-    let lab = wiki_lab(Cluster::default(), "--start 3600").await;
+    // The extra replica is never on this node, however long its controller takes to remove it.
+    let lab = wiki_lab(node("tiny").cpus(0.5).into(), "--start 3600").await;
     let cancelled = lab.spawn("plan drain n1 --surge --execute");
     await_count(&lab, 2).await;
     cancelled.signal("INT").await;
@@ -134,7 +138,7 @@ async fn a_surge_is_undone_by_a_cancellation_a_failure_and_the_next_run_after_a_
     let crashed = lab.spawn("plan drain n1 --surge --execute");
     await_count(&lab, 2).await;
     drop(crashed);
-    lab.run("plan drain n3 --execute").await.exits(0);
+    lab.run("plan drain tiny --execute").await.exits(0);
     await_count(&lab, 1).await;
 
     lab.run("budgets --wait-limit 3s").await.exits(0);
@@ -175,7 +179,7 @@ async fn c2_a_consolidation_stops_for_a_protected_pod_that_arrives_after_plannin
         .with(app("web", 1.0).on(["n1", "n2"]))
         .with(app("load", 5.0).pinned("n2"))
         .patch("Pod", "web-1", json!({"metadata": {"labels": {"old": "yes"}}}));
-    let lab = Lab::start(&cluster.items, "--start 3").await;
+    let lab = Lab::start(&cluster.items, "--start 6").await;
     let served = lab.served("").await;
     let estimate = async || {
         let flags = "--pod-selector old --placement advisory --grace-period 0";

@@ -103,9 +103,10 @@ impl Lab {
         let mut config = kube::Config::from_custom_kubeconfig(config, &KubeConfigOptions::default()).await.unwrap();
         config.default_retry = false;
         let client = kube::Client::try_from(config).unwrap();
-        let logged_before = audit_log(&home).len();
-        let lab = Self { site: Site::new().await, home, client, logged_before, _turn: turn };
+        let mut lab = Self { site: Site::new().await, home, client, logged_before: 0, _turn: turn };
         lab.fill(items, flags).await;
+        // By now the last requests of the previous test's agent have been answered.
+        lab.logged_before = audit_log(&lab.home).len();
         lab.write_kubeconfig().await;
         lab
     }
@@ -146,6 +147,16 @@ impl Lab {
             "subjects": [{"kind": "ServiceAccount", "name": "rehome-agent", "namespace": "rehome"}],
         });
         self.create(BINDINGS, binding).await;
+        // The API server authorizes from a cache.
+        let role = self.get(&format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}")).await;
+        let rule = &role["rules"][0];
+        let act = json!({"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0]});
+        let review = json!({"spec": {"user": "system:serviceaccount:rehome:rehome-agent", "resourceAttributes": act}});
+        eventually("the role to take effect", async || {
+            let answer = self.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review.clone()).await;
+            (answer["status"]["allowed"] == true).then_some(())
+        })
+        .await;
     }
 
     /// As an administrator. A PATCH is a merge patch.

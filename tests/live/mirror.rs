@@ -95,7 +95,7 @@ async fn the_claims_of_a_dead_agent_keep_their_slots_and_each_pod_is_evicted_onc
     );
 
     served.agent.signal("TERM").await;
-    eventually("the agent to leave", async || served.status().await.filter(|status| !status.problem.is_empty())).await;
+    eventually("the agent to leave", async || served.status().await.filter(|status| status.agent.is_empty())).await;
     assert!(served.run("plan drain n2 --cluster lab").await.exits(1).contains("is not current: it has no agent"));
 }
 

@@ -10,7 +10,7 @@ use crate::{
     lab::Lab,
     served::Served,
     support::{Cluster, app, text},
-    witness::is_going,
+    witness::{Pods, is_going},
 };
 
 async fn shutdown_status(served: &Served<'_>) -> pb::GetNodeShutdownResponse {
@@ -32,7 +32,7 @@ async fn a_shutdown_goes_band_by_band_and_closes_the_node_until_it_returns() {
         .with(app("etcd", 0.1).kind("Pod").on(["n1"]).annotate("kubernetes.io/config.mirror", "hash"));
     let lab = Lab::with(&cluster).await;
     lab.grant("delete").await;
-    let (served, witness) = (lab.served("").await, lab.witness().await);
+    let (mut served, witness) = (lab.served("").await, lab.witness().await);
     // An hour's grace for the first band, so a plan that waited it out would never end.
     let words = "shutdown --node n1 --grace-period 1h --critical-grace-period 20s --cluster lab --execute";
     served.budgets("--in-flight 0").await;
@@ -45,7 +45,7 @@ async fn a_shutdown_goes_band_by_band_and_closes_the_node_until_it_returns() {
         [("web", 30), ("web", 30), ("dns", 20)]
     );
     let seen = witness.stop(&lab).await;
-    let overlap = |pods: &crate::witness::Pods| {
+    let overlap = |pods: &Pods| {
         let going = pods.values().filter(|pod| is_going(pod)).map(|pod| &pod["metadata"]["labels"]["app"]);
         going.unique().count()
     };
@@ -54,9 +54,7 @@ async fn a_shutdown_goes_band_by_band_and_closes_the_node_until_it_returns() {
 
     let before = shutdown_status(&served).await;
     assert!(before.shutting_down && before.start_time.is_some() && before.end_time.is_some());
-    let (address, Served { server, agent, .. }) = (served.server.address.clone(), served);
-    drop(server);
-    let served = Served::of(&lab, lab.site.start(&format!("serve --listen {address}")).await, agent);
+    served.server.restart("").await;
     assert_eq!(shutdown_status(&served).await, before);
     assert_eq!([refusal(&served, "n1").await, refusal(&served, "n2").await], ["NodeShutdown", ""]);
     lab.patch("/api/v1/nodes/n1/status", json!({"status": {"nodeInfo": {"bootID": "second"}}})).await;

@@ -180,6 +180,7 @@ def run(rig: Rig, lab: Lab, seed: int, count: int, gap: float) -> Object:
         faults.pass_time(0.5)
     faults.pass_time(3)
     await_health(lab)
+    witness.catch_up(lab)
     trail = admin.all("ListAuditEvents", "events", cluster=CLUSTER)
     broken = [f"a caller failed: {caller.exception()}" for caller in callers if caller.exception()]
     broken += [f"{each.log.name} has a panic" for each in [*rig.replicas, *rig.agents] if "panicked" in each.log.read_text()]

@@ -66,6 +66,7 @@ class Outages(unittest.TestCase):
         mend()
         replica.await_readiness()
         self.assertEqual(ending(client, plan), "SUCCEEDED")
+        seen.catch_up(self.lab)
         for kind in ("CLAIMED", "EVICTED"):
             events = client.all("ListAuditEvents", "events", kind=f"AUDIT_KIND_{kind}")
             self.assertEqual({event["pod"]["uid"] for event in events}, seen.removed)

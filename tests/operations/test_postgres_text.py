@@ -18,11 +18,12 @@ class Text(unittest.TestCase):
         valid = {"cluster": CLUSTER, "agent": "a", "manifest": manifest, "node": "n", "drain": {"nodes": ["n"]}}
         methods = {name: each for name, each in METHODS.items() if each.full_name.startswith("rehome.")}
         for name, method in methods.items():
-            client.call("SyncCluster", cluster=CLUSTER, agent="a")
             fields = method.input_type.fields_by_name
             rest = {key: value for key, value in valid.items() if key in fields}
             for field in (each for each in fields.values() if each.type == each.TYPE_STRING):
                 for text in ("a\0/b", "a/b/\0", "1/\0", secrets.token_hex(20_000)):
+                    # A cluster whose agent has been silent is UNAVAILABLE too.
+                    client.call("SyncCluster", cluster=CLUSTER, agent="a")
                     request: dict[str, Any] = rest | {field.name: [text] if field.is_repeated else text}
                     try:
                         client.call(name, **request)

@@ -93,8 +93,16 @@ class Witness:
         self._healthy = {
             pod["metadata"]["uid"]: pod["metadata"]["labels"]["app"] for pod in listed["items"] if is_healthy(pod)
         }
+        self._version = 0
         self.thread = threading.Thread(target=self._follow, args=[lab, listed["metadata"]["resourceVersion"]], daemon=True)
         self.thread.start()
+
+    def catch_up(self, lab: Lab) -> None:
+        """Wait until it has seen all that has happened so far. Call it while no pod is going."""
+        path = f"/api/v1/namespaces/default/pods/{lab.list('Pod')[0]['metadata']['name']}"
+        noted = lab.call("PATCH", path, {"metadata": {"annotations": {"witness": str(uuid.uuid4())}}})[1]
+        version = int(noted["metadata"]["resourceVersion"])
+        wait_until(lambda: self._version >= version or not self.thread.is_alive(), "the watch to catch up")
 
     def _follow(self, lab: Lab, version: str) -> None:
         with suppress(OSError, http.client.HTTPException):  # The lab has been taken down.
@@ -113,3 +121,4 @@ class Witness:
         down = Counter(dict.fromkeys(WORKLOADS, REPLICAS)) - Counter(self._healthy.values())
         self.most_down = max(self.most_down, down.total())
         self.most_down_of |= down
+        self._version = int(meta["resourceVersion"])

@@ -172,6 +172,12 @@ impl Server<'_> {
         assert!(Command::new("sh").args(["-c", &line]).status().await.unwrap().success());
     }
 
+    /// Kills the server, and starts `rehome serve FLAGS` at its address once that is free.
+    pub async fn restart(&mut self, flags: &str) {
+        self.child.kill().await.unwrap();
+        *self = self.site.start(&format!("serve --listen {} {flags}", self.address)).await;
+    }
+
     /// Waits for the server to end, and gives its exit status.
     pub async fn ended(&mut self) -> Option<i32> {
         eventually("the server to end", async || self.child.try_wait().unwrap()).await.code()

@@ -61,8 +61,11 @@ async fn spans_join_the_callers_trace_and_are_sent_before_the_server_ends() {
 #[tokio::test]
 async fn json_logs_are_one_object_a_line() {
     let site = Site::new().await;
-    let server = site.serve("--log-format json --log-level debug").await;
+    let mut server = site.serve("--log-format json --log-level debug").await;
     server.plan("", drain("node-1")).await.unwrap();
+    // So that no line is half written.
+    server.terminate().await;
+    server.ended().await;
     let lines: Vec<Value> = server.log().lines().map(|line| serde_json::from_str(line).expect(line)).collect();
     let call = lines.iter().find(|line| line["message"] == "call ended").unwrap();
     assert!(
