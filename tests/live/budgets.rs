@@ -82,7 +82,7 @@ async fn a_pause_a_window_a_period_and_a_cooldown_each_hold_a_plan_and_other_too
     served.approve(&first).await;
     served.waits(&first, "paused").await;
 
-    // Words are split at spaces, and a tab is one too, so the window goes through the command's own arguments.
+    // A window has spaces, at which words are split, so it is added as an argument of its own.
     let window = async |hours_ahead: i8| {
         let hour = (jiff::Timestamp::now().in_tz("Asia/Tokyo").unwrap().hour() + hours_ahead).rem_euclid(24);
         let mut command =

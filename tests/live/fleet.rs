@@ -10,8 +10,8 @@ use crate::{
     harness::eventually,
     lab::{Lab, pod_path},
     served::Served,
-    support::{Cluster, HOST, app, entries, node, text},
-    witness::{Pods, is_ready, owner},
+    support::{Cluster, HOST, app, entries, is_ready, node, text},
+    witness::{Pods, owner},
 };
 
 const WIKI: &str = "/apis/apps/v1/namespaces/default/deployments/wiki";

@@ -1,5 +1,4 @@
 //! The control plane, which tests have to themselves in turn. Rehome reaches it only under the agent's role.
-#![allow(dead_code, reason = "not every part is in use at all times")]
 
 use std::{
     fs,
@@ -15,9 +14,9 @@ use tokio::{
 };
 
 use crate::{
-    harness::{Ran, Site, eventually},
-    served::Process,
-    support::{Cluster, NOW, entries, text},
+    harness::{Site, eventually},
+    process::Process,
+    support::{Answer, Cluster, NOW, entries, text},
 };
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -209,7 +208,7 @@ impl Lab {
     }
 
     /// `rehome WORDS` with only a kubeconfig.
-    pub async fn run(&self, words: &str) -> Ran {
+    pub async fn run(&self, words: &str) -> Answer {
         self.site.run(&format!("{LOCAL} {words}")).await
     }
 

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use rehome::{
-    api::pb::{self, clusters_client::ClustersClient, object_change::Change},
+    api::pb::{self, clusters_client::ClustersClient},
     store::Store,
 };
 use ring::digest::{SHA256, digest};
@@ -10,7 +10,7 @@ use serde_json::Value;
 use tonic::Code;
 
 use crate::{
-    harness::{Site, eventually},
+    harness::{Site, eventually, put},
     support::{Cluster, app, node, text},
 };
 
@@ -28,11 +28,6 @@ fn heavy_nodes() -> Cluster {
 }
 
 fn sync(agent: &str, epoch: u64, sequence: u64, objects: &[Value]) -> pb::SyncClusterRequest {
-    let put = |object: &Value| pb::ObjectChange {
-        api_version: text(&object["apiVersion"]).into(),
-        kind: text(&object["kind"]).into(),
-        change: Some(Change::Put(object.to_string().into())),
-    };
     let changes = objects.iter().map(put).collect();
     pb::SyncClusterRequest { cluster: "it".into(), agent: agent.into(), epoch, sequence, changes, ..Default::default() }
 }

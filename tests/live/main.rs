@@ -18,6 +18,8 @@ mod lab;
 mod log;
 mod mirror;
 mod preempt;
+#[path = "../suite/server/process.rs"]
+mod process;
 mod rebalance;
 #[path = "../suite/server/records.rs"]
 mod records;

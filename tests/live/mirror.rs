@@ -14,7 +14,8 @@ use crate::{
     doubles::{Tap, serve},
     harness::{Site, eventually},
     lab::Lab,
-    served::{Process, Served},
+    process::Process,
+    served::Served,
     support::{Cluster, app, text},
 };
 

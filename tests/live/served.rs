@@ -1,82 +1,17 @@
 //! A server on Postgres and a separate agent, which mirrors the lab as the cluster `lab`.
-#![allow(dead_code, reason = "not every part is in use at all times")]
-
-use std::{
-    fs::{self, File},
-    path::PathBuf,
-};
 
 use rehome::api::{
     Connection,
     pb::{self, clusters_client::ClustersClient, executor_client::ExecutorClient},
 };
 use serde_json::Value;
-use tokio::process::{Child, Command};
 
 use crate::{
-    harness::{Ran, Server, Site, eventually},
+    harness::{Server, Site, eventually},
     lab::Lab,
-    support::{entries, text},
+    process::Process,
+    support::{Answer, entries, text},
 };
-
-impl Ran {
-    /// The response of a command that gave one.
-    pub fn json(&self) -> Value {
-        assert!([0, 3].contains(&self.status), "{self:#?}");
-        serde_json::from_str(&self.stdout).unwrap()
-    }
-
-    /// Checks the exit status, and gives standard error.
-    #[track_caller]
-    pub fn exits(&self, status: i32) -> &str {
-        assert!(self.status == status, "exit {}, not {status}:\n{}\n{}", self.status, self.stdout, self.stderr);
-        &self.stderr
-    }
-}
-
-/// A command in the background. Dropping it sends SIGKILL.
-pub struct Process {
-    child: Child,
-    log: PathBuf,
-}
-
-impl Process {
-    pub fn start(site: &Site, words: &str) -> Self {
-        let log = site.path(&format!("{}.log", uuid::Uuid::now_v7()));
-        let file = File::create(&log).unwrap();
-        Self { child: site.command(words).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(), log }
-    }
-
-    /// All that it has printed.
-    pub fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap()
-    }
-
-    pub async fn logged(&self, text: &str) {
-        eventually(text, async || self.log().contains(text).then_some(())).await;
-    }
-
-    /// Such as `INT` or `STOP`.
-    pub async fn signal(&self, name: &str) {
-        let line = format!("kill -{name} {}", self.child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &line]).status().await.unwrap().success());
-    }
-
-    /// Waits for it to end, checks its exit status, and gives all that it printed.
-    pub async fn exits(mut self, status: i32) -> String {
-        let exit = eventually("a command to end", async || self.child.try_wait().unwrap()).await;
-        assert!(exit.code() == Some(status), "{exit}, not {status}:\n{}", self.log());
-        self.log()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}", self.log());
-        }
-    }
-}
 
 pub struct Served<'l> {
     lab: &'l Lab,
@@ -118,7 +53,7 @@ impl<'l> Served<'l> {
     }
 
     /// `rehome WORDS --server ADDRESS`
-    pub async fn run(&self, words: &str) -> Ran {
+    pub async fn run(&self, words: &str) -> Answer {
         self.lab.site.run(&format!("{words} --server {}", self.server.address)).await
     }
 

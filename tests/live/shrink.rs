@@ -9,8 +9,8 @@ use crate::{
     harness::eventually,
     lab::Lab,
     served::Served,
-    support::{Cluster, app, text},
-    witness::{Pods, is_going},
+    support::{Cluster, app, is_going, text},
+    witness::Pods,
 };
 
 async fn shutdown_status(served: &Served<'_>) -> pb::GetNodeShutdownResponse {

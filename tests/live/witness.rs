@@ -1,5 +1,4 @@
 //! Follows every pod through a watch on the API server, with none of Rehome's code.
-#![allow(dead_code, reason = "not every part is in use at all times")]
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +8,7 @@ use tokio::task::JoinHandle;
 
 use crate::{
     lab::{Lab, pod_path},
-    support::{entries, text},
+    support::{entries, is_going, is_ready, text},
 };
 
 /// Pods by UID.
@@ -30,15 +29,6 @@ pub fn uid(object: &Value) -> String {
 /// The name of its controller.
 pub fn owner(pod: &Value) -> &str {
     text(&pod["metadata"]["ownerReferences"][0]["name"])
-}
-
-pub fn is_going(pod: &Value) -> bool {
-    !pod["metadata"]["deletionTimestamp"].is_null()
-}
-
-pub fn is_ready(pod: &Value) -> bool {
-    !is_going(pod)
-        && entries(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
 }
 
 /// Under load the API server cuts a watch, which then goes on from the last event.

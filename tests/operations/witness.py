@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kubelab import Lab, Object, Objects, wait_until
+from outcome import ready
 
 NODES = [f"node-{number:02}" for number in range(12)]
 REPLICAS = 4
@@ -44,13 +45,8 @@ def objects() -> Objects:
     return items
 
 
-def is_healthy(pod: Object) -> bool:
-    is_ready = any(each["type"] == "Ready" and each["status"] == "True" for each in pod["status"].get("conditions", []))
-    return is_ready and "deletionTimestamp" not in pod["metadata"]
-
-
 def await_health(lab: Lab) -> None:
-    wait_until(lambda: sum(map(is_healthy, lab.list("Pod"))) == REPLICAS * len(WORKLOADS), "every pod to be ready")
+    wait_until(lambda: sum(map(ready, lab.list("Pod"))) == REPLICAS * len(WORKLOADS), "every pod to be ready")
 
 
 def busy_node(lab: Lab) -> str:
@@ -91,32 +87,31 @@ class Witness:
         self.most_down_of: Counter[str] = Counter()
         listed = lab.call("GET", "/api/v1/pods")[1]
         self._healthy = {
-            pod["metadata"]["uid"]: pod["metadata"]["labels"]["app"] for pod in listed["items"] if is_healthy(pod)
+            pod["metadata"]["uid"]: pod["metadata"]["labels"]["app"] for pod in listed["items"] if ready(pod)
         }
         self._version = 0
         self.thread = threading.Thread(target=self._follow, args=[lab, listed["metadata"]["resourceVersion"]], daemon=True)
         self.thread.start()
 
     def catch_up(self, lab: Lab) -> None:
-        """Wait until it has seen all that has happened so far. Call it while no pod is going."""
-        path = f"/api/v1/namespaces/default/pods/{lab.list('Pod')[0]['metadata']['name']}"
+        """Wait until it has seen all that has happened so far. Call it while no plan is running."""
+        name = next(filter(ready, lab.list("Pod")))["metadata"]["name"]
+        path = f"/api/v1/namespaces/default/pods/{name}"
         noted = lab.call("PATCH", path, {"metadata": {"annotations": {"witness": str(uuid.uuid4())}}})[1]
         version = int(noted["metadata"]["resourceVersion"])
         wait_until(lambda: self._version >= version or not self.thread.is_alive(), "the watch to catch up")
 
     def _follow(self, lab: Lab, version: str) -> None:
         with suppress(OSError, http.client.HTTPException):  # The lab has been taken down.
-            while True:  # The API server cuts off a slow watcher.
-                for event in lab.watch("Pod", f"resourceVersion={version}"):
-                    self._see(event["object"], event["type"] == "DELETED")
-                    version = event["object"]["metadata"]["resourceVersion"]
+            for event in lab.follow("Pod", version):
+                self._see(event["object"], event["type"] == "DELETED")
 
     def _see(self, pod: Object, is_gone: bool) -> None:
         meta = pod["metadata"]
         self._healthy.pop(meta["uid"], None)
         if is_gone or "deletionTimestamp" in meta:
             self.removed.add(meta["uid"])
-        elif is_healthy(pod):
+        elif ready(pod):
             self._healthy[meta["uid"]] = meta["labels"]["app"]
         down = Counter(dict.fromkeys(WORKLOADS, REPLICAS)) - Counter(self._healthy.values())
         self.most_down = max(self.most_down, down.total())

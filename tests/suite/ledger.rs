@@ -14,7 +14,7 @@ use rehome::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, NOW, app, seeded, text};
+use crate::support::{Cluster, NOW, app, is_going, is_ready, seeded, text};
 
 const APPS: [&str; 3] = ["a", "b", "c"];
 const REPLICAS: usize = 3;
@@ -50,14 +50,6 @@ struct Toy {
     claims: VecDeque<(Timestamp, pb::Step)>,
     reports: VecDeque<pb::StepReport>,
     evicted: Vec<String>,
-}
-
-fn is_going(pod: &Value) -> bool {
-    pod["metadata"]["deletionTimestamp"].is_string()
-}
-
-fn is_ready(pod: &Value) -> bool {
-    !is_going(pod) && pod["status"]["conditions"][0]["status"] == "True"
 }
 
 impl Toy {

@@ -4,13 +4,9 @@ use itertools::Itertools;
 use proptest::prelude::*;
 use serde_json::Value;
 
-use crate::support::{Cluster, Rule, Sketch, app, number, pod_name, rules, seeded, sketches, text};
+use crate::support::{Cluster, Rule, Sketch, app, is_ready, number, pod_name, rules, seeded, sketches, text};
 
 type Cost = (i64, i64, usize);
-
-fn is_ready(pod: &Value) -> bool {
-    pod["status"]["conditions"][0]["status"] == "True"
-}
 
 fn app_of(pod: &Value) -> &Value {
     &pod["metadata"]["labels"]["app"]

@@ -217,8 +217,8 @@ fn no_request_makes_the_server_fail() {
     let server = runtime.block_on(site.serve(""));
     let mut fuzzer = Fuzzer { server: server.connect(""), rounds: 0, reached: BTreeSet::new() };
     fuzz(60, |dice| {
-        let (start, played) = (server.log().len(), runtime.block_on(fuzzer.play(dice)));
-        let log = server.log().split_off(start);
+        let (start, played) = (server.process.log().len(), runtime.block_on(fuzzer.play(dice)));
+        let log = server.process.log().split_off(start);
         let Some((_, panic)) = log.split_once("panicked at ") else { return played };
         Err(Fault { what: panic.lines().take(2).join(" "), input: played.err().map(|it| it.input).unwrap_or_default() })
     });

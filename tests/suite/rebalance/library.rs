@@ -1,13 +1,16 @@
 //! Rebalancing through the library: plugins of one's own, and the check at a claim.
 
 use rehome::{
-    cluster::{self, View},
+    cluster::View,
     guard::Code,
     plan::{self, Intent, Rebalance, Recheck, Rechecked, Request, rebalance::Policy},
 };
 
 use super::{cooling, policy};
-use crate::support::{Cluster, NOW, app, node};
+use crate::{
+    library::view,
+    support::{Cluster, NOW, app, node},
+};
 
 #[path = "../../../examples/custom_plugins.rs"]
 #[expect(dead_code, reason = "its main reads standard input")]
@@ -33,10 +36,7 @@ fn the_example_adds_a_strategy_and_a_filter() {
 fn a_claim_is_refused_once_the_gain_is_gone() {
     let view = |here: f64, there: f64| {
         let cluster = Cluster::of(["n1", "n2"]).with(app("api", 2.0).on(["n1"]));
-        let cluster = cluster.with(app("here", here).pinned("n1")).with(app("there", there).pinned("n2"));
-        let mut view = View::default();
-        view.load(cluster::read_value(cluster.list()).unwrap()).unwrap();
-        view
+        view(&cluster.with(app("here", here).pinned("n1")).with(app("there", there).pinned("n2")))
     };
     let policy = Policy::read(policy(&[cooling()]).to_string().as_bytes()).unwrap();
     let request = Request::new(NOW.parse().unwrap(), Intent::Rebalance(Rebalance { policy, steer: true }));

@@ -17,13 +17,13 @@ async fn a_changed_access_file_takes_effect_a_broken_one_does_not_and_no_token_i
     let id = open_connection.plan_evictions(drain("node-1")).await.unwrap().into_inner().plan.unwrap().id;
 
     site.admit(&[caller("new", "planner", "*")]);
-    server.logged("reloaded --access").await;
+    server.process.logged("reloaded --access").await;
     assert_eq!(open_connection.plan_evictions(drain("node-1")).await.unwrap_err().code(), Code::Unauthenticated);
     site.write("access.yaml", format!("callers: [{}", token_of("new")));
-    server.logged("not reloaded").await;
+    server.process.logged("not reloaded").await;
     let kept = server.history("new").get_plan(pb::GetPlanRequest { id, ..Default::default() }).await.unwrap();
     assert_eq!(kept.into_inner().record.unwrap().caller, "old");
-    assert!(!server.log().contains(&token_of("")), "{}", server.log());
+    assert!(!server.process.log().contains(&token_of("")), "{}", server.process.log());
 }
 
 #[tokio::test]

@@ -5,12 +5,8 @@ use rehome::api::pb::{
     plan_evictions_request::Intent,
 };
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
 
-use super::harness::{Server, Site};
+use super::harness::{Server, Site, change, put};
 use crate::support::{App, Cluster, app, entries, node, text};
 
 const NODES: [&str; 5] = ["n1", "n2", "n3", "spare1", "spare2"];
@@ -18,15 +14,6 @@ const NODES: [&str; 5] = ["n1", "n2", "n3", "spare1", "spare2"];
 struct Mirrored<'s> {
     server: Server<'s>,
     last: pb::SyncClusterRequest,
-}
-
-fn change(object: &Value, change: Change) -> pb::ObjectChange {
-    let [api_version, kind] = ["apiVersion", "kind"].map(|field| text(&object[field]).into());
-    pb::ObjectChange { api_version, kind, change: Some(change) }
-}
-
-fn put(object: &Value) -> pb::ObjectChange {
-    change(object, Change::Put(object.to_string().into_bytes().into()))
 }
 
 /// Each `new` pod needs a `web` pod gone from n1 or n2, and each of those fits on one spare node.
@@ -72,12 +59,9 @@ impl<'s> Mirrored<'s> {
 
     /// The status and the body of the answer.
     async fn post(&self, path: &str, body: &Value) -> (u16, String) {
-        let (address, body) = (&self.server.address, body.to_string());
-        let head = format!("Host: {address}\r\nContent-Length: {}\r\nConnection: close", body.len());
-        let (mut stream, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
-        stream.write_all(format!("POST /extender/{path} HTTP/1.1\r\n{head}\r\n\r\n{body}").as_bytes()).await.unwrap();
-        stream.read_to_string(&mut answer).await.unwrap();
-        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
+        let (line, body) = (format!("POST /extender/{path}"), body.to_string());
+        let (status, answer) = self.server.http_with(&line, &[&format!("Content-Length: {}", body.len())], &body).await;
+        (status, answer.split_once("\r\n\r\n").unwrap().1.into())
     }
 
     async fn ask(&self, verb: &str, body: Value) -> Value {

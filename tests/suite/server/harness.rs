@@ -2,7 +2,7 @@
 #![allow(dead_code, reason = "two test targets use different parts")]
 
 use std::{
-    fs::{self, File},
+    fs,
     path::PathBuf,
     process::Stdio,
     time::{Duration, Instant},
@@ -13,7 +13,10 @@ use http_body_util::{BodyExt, Full};
 use rehome::{
     api::{
         ConnectOptions, Connection,
-        pb::{self, history_client::HistoryClient, plan_evictions_request::Intent, planner_client::PlannerClient},
+        pb::{
+            self, history_client::HistoryClient, object_change::Change, plan_evictions_request::Intent,
+            planner_client::PlannerClient,
+        },
     },
     store::Store,
 };
@@ -22,10 +25,13 @@ use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    process::{Child, Command},
+    process::Command,
 };
 use tonic::Status;
 use tower::ServiceExt;
+
+use super::process::Process;
+use crate::support::{Answer, text};
 
 pub const EXAMPLE: &str = include_str!("../../../examples/cluster.json");
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -46,6 +52,16 @@ pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>)
 pub fn drain(node: &str) -> pb::PlanEvictionsRequest {
     let intent = Some(Intent::Drain(pb::Drain { nodes: vec![node.into()], ..Default::default() }));
     pb::PlanEvictionsRequest { manifest: EXAMPLE.into(), intent, ..Default::default() }
+}
+
+/// A change to an object, as an agent sends it.
+pub fn change(object: &Value, change: Change) -> pb::ObjectChange {
+    let [api_version, kind] = ["apiVersion", "kind"].map(|field| text(&object[field]).into());
+    pb::ObjectChange { api_version, kind, change: Some(change) }
+}
+
+pub fn put(object: &Value) -> pb::ObjectChange {
+    change(object, Change::Put(object.to_string().into()))
 }
 
 pub fn token_of(caller: &str) -> String {
@@ -69,13 +85,6 @@ pub async fn first_status(answer: http::Response<tonic::body::Body>) -> Status {
     }
     let first = answer.into_body().frame().await.unwrap().unwrap();
     first.trailers_ref().and_then(Status::from_header_map).unwrap_or_else(|| Status::ok(""))
-}
-
-#[derive(Debug)]
-pub struct Ran {
-    pub status: i32,
-    pub stdout: String,
-    pub stderr: String,
 }
 
 /// A folder with a database, in which commands run.
@@ -126,10 +135,8 @@ impl Site {
         command
     }
 
-    pub async fn run(&self, words: &str) -> Ran {
-        let output = tokio::time::timeout(PATIENCE, self.command(words).output()).await.expect(words).unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ran { status: output.status.code().unwrap(), stdout, stderr }
+    pub async fn run(&self, words: &str) -> Answer {
+        Answer::of(tokio::time::timeout(PATIENCE, self.command(words).output()).await.expect(words).unwrap())
     }
 
     /// Starts `rehome serve FLAGS` on a free port.
@@ -139,14 +146,12 @@ impl Site {
 
     /// Starts a command that serves.
     pub async fn start(&self, words: &str) -> Server<'_> {
-        let log = self.path(&format!("{}.log", uuid::Uuid::now_v7()));
-        let mut child = self.command(words).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let mut process = Process::start(self, words);
         let address = eventually("the server to listen", async || {
-            let (exit, text) = (child.try_wait().unwrap(), fs::read_to_string(&log).unwrap());
-            assert!(exit.is_none(), "the server did not start: {text}");
-            Some(text.split_once("listening on ")?.1.split_once(['\n', '"'])?.0.to_owned())
+            assert!(process.is_running(), "the server did not start");
+            Some(process.log().split_once("listening on ")?.1.split_once(['\n', '"'])?.0.to_owned())
         });
-        Server { site: self, address: address.await, child, log }
+        Server { site: self, address: address.await, process }
     }
 }
 
@@ -154,33 +159,15 @@ impl Site {
 pub struct Server<'s> {
     site: &'s Site,
     pub address: String,
-    child: Child,
-    log: PathBuf,
+    pub process: Process,
 }
 
 impl Server<'_> {
-    pub fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap()
-    }
-
-    pub async fn logged(&self, text: &str) {
-        eventually(text, async || self.log().contains(text).then_some(())).await;
-    }
-
-    pub async fn terminate(&self) {
-        let line = format!("kill -TERM {}", self.child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &line]).status().await.unwrap().success());
-    }
-
     /// Kills the server, and starts `rehome serve FLAGS` at its address once that is free.
     pub async fn restart(&mut self, flags: &str) {
-        self.child.kill().await.unwrap();
+        self.process.signal("KILL").await;
+        self.process.ended().await;
         *self = self.site.start(&format!("serve --listen {} {flags}", self.address)).await;
-    }
-
-    /// Waits for the server to end, and gives its exit status.
-    pub async fn ended(&mut self) -> Option<i32> {
-        eventually("the server to end", async || self.child.try_wait().unwrap()).await.code()
     }
 
     /// With that caller's token. An empty name sends none.
@@ -213,12 +200,17 @@ impl Server<'_> {
 
     /// Sends plain HTTP, such as `GET /metrics`, and gives the status and the whole answer.
     pub async fn http(&self, line: &str, headers: &[&str]) -> (u16, String) {
+        self.http_with(line, headers, "").await
+    }
+
+    /// As [`Self::http`], with a body, whose length must be among the headers.
+    pub async fn http_with(&self, line: &str, headers: &[&str], body: &str) -> (u16, String) {
         let host = format!("Host: {}", self.address);
         let host = (!headers.iter().any(|header| header.starts_with("Host:"))).then_some(host.as_str());
         let headers = headers.iter().copied().chain(host).collect::<Vec<_>>().join("\r\n");
         let mut stream = TcpStream::connect(&self.address).await.unwrap();
         stream
-            .write_all(format!("{line} HTTP/1.1\r\n{headers}\r\nConnection: close\r\n\r\n").as_bytes())
+            .write_all(format!("{line} HTTP/1.1\r\n{headers}\r\nConnection: close\r\n\r\n{body}").as_bytes())
             .await
             .unwrap();
         let mut answer = String::new();

@@ -80,10 +80,10 @@ async fn sigterm_finishes_the_calls_in_progress_and_tells_those_who_watch() {
     let mut watch = health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
     assert_eq!(watch.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
     let upload = Upload::admitted(&server, drain("node-1")).await;
-    server.terminate().await;
+    server.process.signal("TERM").await;
     assert_eq!(watch.message().await.unwrap().unwrap().status(), ServingStatus::NotServing);
     assert_eq!(upload.finish().await.code(), Code::Ok);
-    assert_eq!(server.ended().await, Some(0));
+    assert_eq!(server.process.ended().await, Some(0));
     assert!(site.run("history list").await.stdout.contains("drain"));
 }
 
@@ -92,8 +92,8 @@ async fn a_call_that_never_ends_holds_up_the_stop_only_for_the_grace() {
     let site = Site::new().await;
     let mut server = site.serve("--log-level debug --shutdown-grace 100ms").await;
     let _upload = Upload::admitted(&server, drain("node-1")).await;
-    server.terminate().await;
-    assert_eq!(server.ended().await, Some(0));
+    server.process.signal("TERM").await;
+    assert_eq!(server.process.ended().await, Some(0));
 }
 
 #[tokio::test]

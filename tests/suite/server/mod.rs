@@ -7,6 +7,7 @@ mod extender;
 pub mod harness;
 mod lifecycle;
 mod limits;
+mod process;
 mod records;
 mod roles;
 mod settings;

@@ -100,7 +100,7 @@ async fn only_what_planning_reads_is_kept_or_logged() {
     for id in [plan.id, bands.into_inner().plan.unwrap().id] {
         let objects = String::from_utf8(unpack(&store.plan_objects(&id).await.unwrap().unwrap()).unwrap()).unwrap();
         assert!(objects.contains("web-a"));
-        let everything = format!("{objects} {:?} {}", get(&server, &id, "").await, server.log());
+        let everything = format!("{objects} {:?} {}", get(&server, &id, "").await, server.process.log());
         assert!(!everything.contains("hush"), "{everything}");
     }
 }

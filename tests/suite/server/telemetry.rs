@@ -53,8 +53,8 @@ async fn spans_join_the_callers_trace_and_are_sent_before_the_server_ends() {
     let mut request = Request::new(drain("node-1"));
     request.metadata_mut().insert("traceparent", TRACEPARENT.parse().unwrap());
     server.planner("").plan_evictions(request).await.unwrap();
-    server.terminate().await;
-    assert_eq!(server.ended().await, Some(0));
+    server.process.signal("TERM").await;
+    assert_eq!(server.process.ended().await, Some(0));
     assert_eq!(collector.path_to("plan").await, ["rehome.v1.Planner/PlanEvictions", "plan"]);
 }
 
@@ -64,9 +64,9 @@ async fn json_logs_are_one_object_a_line() {
     let mut server = site.serve("--log-format json --log-level debug").await;
     server.plan("", drain("node-1")).await.unwrap();
     // So that no line is half written.
-    server.terminate().await;
-    server.ended().await;
-    let lines: Vec<Value> = server.log().lines().map(|line| serde_json::from_str(line).expect(line)).collect();
+    server.process.signal("TERM").await;
+    server.process.ended().await;
+    let lines: Vec<Value> = server.process.log().lines().map(|line| serde_json::from_str(line).expect(line)).collect();
     let call = lines.iter().find(|line| line["message"] == "call ended").unwrap();
     assert!(
         call["level"] == "DEBUG" && call["span"]["caller"] == "anonymous" && call["span"]["code"] == "Ok",

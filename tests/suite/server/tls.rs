@@ -55,7 +55,7 @@ async fn certificates_are_replaced_without_a_restart() {
         site.run(&format!("history list --server {} {flags}", server.address)).await.status == 0
     };
     site.write("server.key", "half written");
-    server.logged("not reloaded").await;
+    server.process.logged("not reloaded").await;
     assert!(is_served("servers", "ci").await);
 
     Authority::new(&site, "renewed").issue(&site, "server", "127.0.0.1");

@@ -80,7 +80,7 @@ async fn old_plans_go_with_the_log_that_only_they_needed_and_the_rest_still_repl
     sql(&store, "UPDATE checkpoints SET made = made - 7200000").await;
 
     let second = site.serve("").await;
-    second.logged(TRIMMED).await;
+    second.process.logged(TRIMMED).await;
     assert_eq!(plan_ids(&second).await, kept);
     assert_eq!(numbers(&store, "SELECT revision FROM checkpoints ORDER BY 1").await, [3, 9, 12]);
     assert_eq!(numbers(&store, "SELECT revision FROM cluster_log ORDER BY 1").await, [4, 10]);
@@ -109,11 +109,11 @@ async fn a_plan_stays_while_it_runs_or_was_acted_on_lately_and_events_stay_unles
     let events = async || numbers(&store, "SELECT id FROM audit_events ORDER BY id").await;
     let before = events().await;
 
-    site.serve("").await.logged(TRIMMED).await;
+    site.serve("").await.process.logged(TRIMMED).await;
     assert_eq!(plan_ids(&server).await, [recent, running, cancelled]);
     assert_eq!(events().await, before);
 
-    site.serve("--keep-audit 24h").await.logged(TRIMMED).await;
+    site.serve("--keep-audit 24h").await.process.logged(TRIMMED).await;
     assert_eq!(events().await, before[1..]);
 }
 
@@ -126,8 +126,8 @@ async fn a_newer_schema_stops_a_running_server_and_is_refused_untouched() {
     let copy = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) \
                 SELECT 9000, description, success, checksum, 0 FROM _sqlx_migrations WHERE version = 1";
     sql(&store, copy).await;
-    assert_eq!(server.ended().await, Some(1));
-    assert!(server.log().contains("newer release"), "{}", server.log());
+    assert_eq!(server.process.ended().await, Some(1));
+    assert!(server.process.log().contains("newer release"), "{}", server.process.log());
 
     for words in ["serve --listen 127.0.0.1:0 --keep-plans 1ms", "history list"] {
         let ran = site.run(words).await;

@@ -37,7 +37,7 @@ impl Upload {
     /// Starts one, and waits until the server has let it in. The server must log at the level `debug`.
     pub async fn admitted(server: &Server<'_>, request: pb::PlanEvictionsRequest) -> Self {
         let upload = Self::start(server, request);
-        server.logged("receiving").await;
+        server.process.logged("receiving").await;
         upload
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -35,6 +35,16 @@ pub fn pod_name(reference: &Value) -> String {
     }
 }
 
+pub fn is_going(pod: &Value) -> bool {
+    !pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// Ready, and not on its way out.
+pub fn is_ready(pod: &Value) -> bool {
+    !is_going(pod)
+        && entries(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
 /// An empty folder, in which the command runs with no settings but its words.
 pub struct Folder(TempDir);
 
@@ -62,7 +72,7 @@ impl Folder {
     }
 
     pub fn run(&self, words: &str) -> Answer {
-        Answer::of(&mut self.command(words))
+        Answer::of(self.command(words).output().unwrap())
     }
 }
 
@@ -100,7 +110,7 @@ impl Snapshot {
     /// Runs `rehome WORDS`, with the output that people read.
     pub fn print(&self, words: &str) -> Answer {
         let mut command = self.folder.command(&format!("{words} --snapshot snapshot.json --now {}", self.now));
-        Answer::of(command.env("RAYON_NUM_THREADS", self.threads.to_string()))
+        Answer::of(command.env("RAYON_NUM_THREADS", self.threads.to_string()).output().unwrap())
     }
 
     /// Runs `rehome plan WORDS`, and checks what must hold of every plan.
@@ -120,8 +130,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
+    pub fn of(output: Output) -> Self {
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { status: output.status.code().unwrap_or(-1), stdout, stderr }
     }
@@ -130,6 +139,13 @@ impl Answer {
     pub fn json(&self) -> Value {
         assert!([0, 3].contains(&self.status), "exit {}: {}", self.status, self.stderr);
         serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    /// Checks the exit status, and gives standard error.
+    #[track_caller]
+    pub fn exits(&self, status: i32) -> &str {
+        assert!(self.status == status, "exit {}, not {status}:\n{}\n{}", self.status, self.stdout, self.stderr);
+        &self.stderr
     }
 
     /// The message of a command that refused its input.

@@ -8,5 +8,5 @@ mod promises;
 mod random;
 
 pub use build::{App, Cluster, HOST, NOW, Node, ZONE, app, node};
-pub use command::{Answer, Folder, Plan, Snapshot, UNBROKEN, entries, number, pod_name, text};
+pub use command::{Answer, Folder, Plan, Snapshot, UNBROKEN, entries, is_going, is_ready, number, pod_name, text};
 pub use random::{Rule, Sketch, rules, seeded, sketches};

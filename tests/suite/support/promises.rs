@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::filters::{Resident, has_labels};
-use super::{Cluster, Plan, Snapshot, entries, number, pod_name, text};
+use super::{Cluster, Plan, Snapshot, is_ready, number, pod_name, text};
 
 /// Which evictions must have finished before which.
 struct Order(BTreeSet<(String, String)>);
@@ -37,10 +37,6 @@ impl Order {
 
 fn name(pod: &Value) -> String {
     pod_name(&pod["metadata"])
-}
-
-fn is_ready(pod: &Value) -> bool {
-    entries(&pod["status"]["conditions"]).iter().any(|each| each["type"] == "Ready" && each["status"] == "True")
 }
 
 impl Cluster {
