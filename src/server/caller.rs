@@ -28,7 +28,7 @@ impl Role {
 }
 
 /// One role on some clusters.
-#[derive(Clone, Debug, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
     pub role: Role,
@@ -43,7 +43,7 @@ impl Grant {
 }
 
 /// An authenticated caller.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Caller {
     /// What the history and the audit trail record.
     pub name: String,

@@ -14,6 +14,12 @@ pub type Files = Vec<(&'static str, PathBuf)>;
 
 pub struct Reloaded<T>(Arc<ArcSwap<T>>);
 
+impl<T> Clone for Reloaded<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 fn contents(files: &Files) -> Result<Vec<Vec<u8>>, Invalid> {
     files.iter().map(|(flag, path)| fs::read(path).within(format_args!("{flag} {}", path.display()))).collect()
 }

@@ -2,9 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use axum::extract::Request;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::header::AUTHORIZATION;
+use http::{Extensions, HeaderMap, header::AUTHORIZATION};
 use ring::digest::{Digest, SHA256, digest};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
@@ -124,8 +123,8 @@ impl Access {
     }
 
     /// The handshake has verified the certificate. Only its names are read here.
-    fn bearer_of_certificate(&self, request: &Request) -> Option<&Arc<Caller>> {
-        let chain = request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>()?.peer_certs()?;
+    fn bearer_of_certificate(&self, extensions: &Extensions) -> Option<&Arc<Caller>> {
+        let chain = extensions.get::<TlsConnectInfo<TcpConnectInfo>>()?.peer_certs()?;
         let certificate = webpki::EndEntityCert::try_from(chain.first()?).ok()?;
         certificate
             .valid_uri_names()
@@ -134,10 +133,12 @@ impl Access {
     }
 
     /// A token, if one is sent, decides alone.
-    pub fn identify(&self, request: &Request) -> Result<Arc<Caller>, Status> {
-        let (caller, complaint) = match request.headers().get(AUTHORIZATION) {
+    pub fn identify(&self, headers: &HeaderMap, extensions: &Extensions) -> Result<Arc<Caller>, Status> {
+        let (caller, complaint) = match headers.get(AUTHORIZATION) {
             Some(header) => (token(header.as_bytes()).and_then(|token| self.holder(&token)), "the token is not known"),
-            None => (self.bearer_of_certificate(request), "send a bearer token, or a client certificate that is known"),
+            None => {
+                (self.bearer_of_certificate(extensions), "send a bearer token, or a client certificate that is known")
+            }
         };
         caller.cloned().ok_or_else(|| Status::unauthenticated(complaint))
     }

@@ -1,14 +1,11 @@
 //! Limits on the work in progress. Past one, a call is refused at once: nothing queues.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, Mutex, PoisonError,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::{Duration, Instant},
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
 };
 
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
@@ -35,8 +32,8 @@ pub struct Capacity {
     limits: ServerLimits,
     places: [Arc<Semaphore>; 4],
     bytes_held: Arc<AtomicUsize>,
-    /// For each caller, the time up to which its rate has been spent.
-    spent_until: Mutex<HashMap<String, Instant>>,
+    /// By caller. Each may spend a second's worth of calls at once.
+    rates: DefaultKeyedRateLimiter<String>,
 }
 
 /// A call's place, and its share of the memory for requests.
@@ -55,22 +52,17 @@ impl Capacity {
     pub fn new(limits: ServerLimits) -> Self {
         let places = [limits.max_calls, limits.max_streams, limits.max_calls, limits.max_streams];
         let places = places.map(|count| Arc::new(Semaphore::new(count.get() as usize)));
-        Self { limits, places, bytes_held: Arc::default(), spent_until: Mutex::default() }
-    }
-
-    /// A caller may spend a second's worth of calls at once.
-    fn within_rate(&self, caller: &str, now: Instant) -> bool {
-        let mut callers = self.spent_until.lock().unwrap_or_else(PoisonError::into_inner);
-        let spent_until = callers.entry(caller.into()).or_insert(now);
-        let next = now.max(*spent_until) + Duration::from_secs(1) / self.limits.max_rate.get();
-        let allowed = next <= now + Duration::from_secs(1);
-        *spent_until = if allowed { next } else { *spent_until };
-        allowed
+        Self {
+            limits,
+            places,
+            bytes_held: Arc::default(),
+            rates: RateLimiter::keyed(Quota::per_second(limits.max_rate)),
+        }
     }
 
     pub fn admit(&self, lane: Lane, caller: &str) -> Result<Arc<Admitted>, Status> {
         let limits = self.limits;
-        if matches!(lane, Lane::Calls | Lane::Streams) && !self.within_rate(caller, Instant::now()) {
+        if matches!(lane, Lane::Calls | Lane::Streams) && self.rates.check_key(&caller.into()).is_err() {
             return Err(past("this caller's calls per second are past", limits.max_rate, "--max-rate"));
         }
         let _place = self.places[lane as usize].clone().try_acquire_owned().map_err(|_| match lane {
@@ -126,17 +118,8 @@ mod tests {
             max_calls: 3.try_into().unwrap(),
             max_streams: 1.try_into().unwrap(),
             max_rate: 10.try_into().unwrap(),
-            max_call_time: Duration::from_secs(1),
+            max_call_time: std::time::Duration::from_secs(1),
         })
-    }
-
-    #[test]
-    fn a_rate_allows_a_burst_then_refills_for_each_caller_alone() {
-        let (capacity, start) = (capacity(), Instant::now());
-        let allowed = |caller, millis| {
-            (0..100).filter(|_| capacity.within_rate(caller, start + Duration::from_millis(millis))).count()
-        };
-        assert_eq!([allowed("a", 0), allowed("b", 0), allowed("a", 300), allowed("a", 60_000)], [10, 10, 3, 10]);
     }
 
     #[test]

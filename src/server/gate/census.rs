@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 use bytes::{Buf, Bytes};
+use bytes_utils::SegmentedBuf;
 use pbjson_types::DescriptorProto;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tonic::Status;
@@ -18,48 +19,14 @@ static MESSAGES: LazyLock<HashMap<String, &DescriptorProto>> = LazyLock::new(|| 
     all.map(|(package, message)| (format!(".{package}.{}", message.name()), message)).collect()
 });
 
-/// Reads chunks without using them up.
-pub struct Cursor<'c> {
-    current: &'c [u8],
-    later: std::slice::Iter<'c, Bytes>,
-    remaining: usize,
-}
-
-impl<'c> Cursor<'c> {
-    pub fn new(chunks: &'c [Bytes]) -> Self {
-        let mut cursor = Self { current: &[], later: chunks.iter(), remaining: chunks.iter().map(Bytes::len).sum() };
-        cursor.advance(0);
-        cursor
-    }
-}
-
-impl Buf for Cursor<'_> {
-    fn remaining(&self) -> usize {
-        self.remaining
-    }
-
-    fn chunk(&self) -> &[u8] {
-        self.current
-    }
-
-    fn advance(&mut self, mut count: usize) {
-        self.remaining -= count;
-        while count >= self.current.len() && self.remaining > 0 {
-            count -= self.current.len();
-            self.current = self.later.next().expect("some bytes remain");
-        }
-        self.current = self.current.get(count..).unwrap_or_default();
-    }
-}
-
 /// `None` if the message is malformed.
 fn count(chunks: &[Bytes], message_type: &str) -> Option<usize> {
-    let mut cursor = Cursor::new(chunks);
+    let mut cursor = SegmentedBuf::from(chunks.to_vec());
     // The messages being read, each with the number of bytes that follow it.
     let mut open = vec![(*MESSAGES.get(message_type)?, 0)];
     let mut fields = 0;
     while let Some(&(message, after)) = open.last().filter(|_| fields <= MAX_FIELDS) {
-        if cursor.remaining <= after {
+        if cursor.remaining() <= after {
             open.pop();
             continue;
         }
@@ -69,7 +36,7 @@ fn count(chunks: &[Bytes], message_type: &str) -> Option<usize> {
         match field.and_then(|field| MESSAGES.get(field.type_name())) {
             Some(inner) if wire_type == WireType::LengthDelimited => {
                 let length = decode_varint(&mut cursor).ok()?.try_into().ok()?;
-                open.push((inner, cursor.remaining.checked_sub(length)?));
+                open.push((inner, cursor.remaining().checked_sub(length)?));
             }
             _ => skip_field(wire_type, number, &mut cursor, DecodeContext::default()).ok()?,
         }

@@ -7,13 +7,14 @@ use axum::{
     extract::Request,
 };
 use bytes::{Buf, Bytes, BytesMut};
+use bytes_utils::SegmentedBuf;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::HeaderValue;
 use tonic::Status;
 
 use super::{
     capacity::{Admitted, SMALL_REQUEST},
-    census::{self, Cursor},
+    census,
 };
 use crate::server::work;
 
@@ -84,7 +85,7 @@ pub async fn message(
 }
 
 fn unpack(packed: Vec<Bytes>, encoding: Option<HeaderValue>, admitted: &Admitted) -> Result<Vec<Bytes>, Status> {
-    let packed = Cursor::new(&packed).reader();
+    let packed = SegmentedBuf::from(packed).reader();
     let mut decoder: Box<dyn Read> = match encoding.as_ref().map(HeaderValue::as_bytes) {
         Some(b"gzip") => Box::new(flate2::bufread::GzDecoder::new(packed)),
         Some(b"zstd") => Box::new(zstd::Decoder::with_buffer(packed)?),

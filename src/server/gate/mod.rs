@@ -9,6 +9,7 @@ mod intake;
 mod observe;
 mod origin;
 mod route;
+mod tenure;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ use super::{App, Caller, Role, reload::Reloaded};
 use capacity::{Admitted, Lane};
 use observe::Observation;
 use route::{Kind, Route};
+use tenure::Tenure;
 
 pub struct Gate {
     pub app: App,
@@ -98,9 +100,11 @@ impl Gate {
         }
         self.hosts.check(request.uri(), request.headers())?;
         let caller = match &self.access {
-            Some(access) => access.current().identify(&request)?,
+            Some(access) => access.current().identify(request.headers(), request.extensions())?,
             None => Caller::unrestricted("anonymous"),
         };
+        let tenure = self.access.clone().filter(|_| route.lane == Lane::Streams);
+        let tenure = tenure.map(|access| Tenure::new(access, &caller, &request));
         tracing::Span::current().record("caller", &caller.name);
         let lane = match route.lane {
             Lane::Agents if !caller.may(Role::Agent, "") => Lane::Calls,
@@ -122,7 +126,7 @@ impl Gate {
             overdue = self.capacity.overdue() => return Err(overdue),
             () = self.app.health.long_outage() => return Err(Status::unavailable("the database is not answering")),
         };
-        Ok(holding(admitted, response))
+        Ok(holding(admitted, if let Some(tenure) = tenure { tenure.limit(response) } else { response }))
     }
 }
 

@@ -4,7 +4,12 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rehome::api::pb;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Code;
+use tonic_reflection::pb::v1::{
+    ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
+    server_reflection_request::MessageRequest::ListServices,
+};
 
 use super::harness::{Site, caller, drain, framed, token_of};
 
@@ -24,6 +29,33 @@ async fn a_changed_access_file_takes_effect_a_broken_one_does_not_and_no_token_i
     let kept = server.history("new").get_plan(pb::GetPlanRequest { id, ..Default::default() }).await.unwrap();
     assert_eq!(kept.into_inner().record.unwrap().caller, "old");
     assert!(!server.process.log().contains(&token_of("")), "{}", server.process.log());
+}
+
+#[tokio::test]
+async fn an_open_stream_ends_for_a_revoked_caller_and_for_no_other() {
+    let site = Site::new().await;
+    site.admit(&[caller("kept", "reader", "*"), caller("revoked", "reader", "*")]);
+    let server = site.serve("--access access.yaml").await;
+    let list = ServerReflectionRequest { host: String::new(), message_request: Some(ListServices(String::new())) };
+    let mut streams = Vec::new();
+    for name in ["kept", "revoked"] {
+        let (ask, asked) = tokio::sync::mpsc::unbounded_channel();
+        ask.send(list.clone()).unwrap();
+        let mut client = ServerReflectionClient::new(server.connect(name));
+        let mut answers =
+            client.server_reflection_info(UnboundedReceiverStream::new(asked)).await.unwrap().into_inner();
+        assert!(answers.message().await.unwrap().is_some());
+        streams.push((ask, answers));
+    }
+
+    site.admit(&[caller("kept", "reader", "*")]);
+    server.logged("reloaded --access").await;
+    let mut outcomes = Vec::new();
+    for (ask, mut answers) in streams {
+        ask.send(list.clone()).unwrap();
+        outcomes.push(answers.message().await.map(|answer| answer.is_some()).map_err(|status| status.code()));
+    }
+    assert_eq!(outcomes, [Ok(true), Err(Code::Unauthenticated)]);
 }
 
 #[tokio::test]
