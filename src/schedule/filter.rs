@@ -154,12 +154,9 @@ impl<'v> Overlay<'v> {
         let demands = self.demands(pod);
         let mut screening =
             Screening { pod, demands: demands.clone(), rejections: Vec::new(), feasible: self.nodes.all() };
-        let mut closed = self.absent.clone();
         if !demands.tolerates_cordon {
-            closed.union_with(&self.cordoned);
-            closed.union_with(&self.nodes.cordoned);
+            screening.reject(Filter::Cordoned, &self.cordoned | &self.nodes.cordoned, "");
         }
-        screening.reject(Filter::Cordoned, closed, "");
         screening.reject(Filter::Taint, self.tainted(pod, &demands), "");
         screening.reject(Filter::NodeAffinity, demands.unselected.clone(), "");
         self.screen_volumes(&mut screening);
@@ -169,11 +166,7 @@ impl<'v> Overlay<'v> {
             screening.reject(Filter::TopologySpread, self.overfull(pod, &demands, spread), spread.bond.key);
         }
         if let Some(holders) = demands.port_holders {
-            screening.reject(
-                Filter::HostPort,
-                self.set_of(self.tallies.get(holders).nodes().map(|(node, _)| node)),
-                "",
-            );
+            screening.reject(Filter::HostPort, self.tallies.get(holders).holders.clone(), "");
         }
         let size = self.sizes.current(demands.profile, &pod.spec.load, self.nodes, &self.loads);
         screening.reject(Filter::Resources, size.too_full.clone(), "");

@@ -68,7 +68,6 @@ impl<'v> Overlay<'v> {
     /// The nodes whose pods a constraint counts.
     pub(super) fn counted_nodes(&self, pod: &Pod, demands: &Demands<'v>, spread: &Spread<'v>) -> NodeSet {
         let mut counted = self.keyed_nodes(demands, spread.constraint.is_hard());
-        counted.difference_with(&self.absent);
         if spread.constraint.honours_node_affinity() {
             counted.intersect_with(&demands.selected);
         }
@@ -104,6 +103,12 @@ impl<'v> Overlay<'v> {
         let over = counts.touched.iter().filter(|domain| counts.of_domain(**domain) > most);
         over.for_each(|domain| topology.add_domain(*domain, &mut overfull));
         overfull
+    }
+
+    /// Whether one of the pod's hard constraints counts the other pod.
+    pub fn spreads_among(&mut self, pod: &'v Pod, other: &'v Pod) -> bool {
+        let demands = self.demands(pod);
+        demands.spreads.iter().any(|it| it.constraint.is_hard() && self.tallies.counts(it.bond.tally, other))
     }
 
     /// For one of the pod's own spread constraints, by position: each domain that counts, and its matching pods.

@@ -290,3 +290,19 @@ fn bad_requests_name_their_cause() {
         assert!(answer.complaint().contains(cause), "{answer:?}");
     }
 }
+
+#[test]
+fn a_later_pod_s_victim_leaves_an_earlier_pod_s_hard_spread_intact() {
+    // `web-2` fits only on n1, and only while zone b keeps its replica.
+    let web = app("web", 2.0).spread(ZONE, "DoNotSchedule").on(["n1", "n2"]).pending(1);
+    let cluster = Cluster::from(node("n1").cpus(4.0).zone("a"))
+        .with(node("n2").cpus(4.0).zone("b"))
+        .with(web)
+        .with(app("batch", 1.0).priority(5).on(["n2", "n2"]))
+        .with(pending("urgent", 2.0, 1))
+        .patch("Pod", "web-0", json!({"spec": {"priority": 200}}))
+        .patch("Pod", "web-2", json!({"spec": {"priority": 200}}));
+    let plan = cluster.plan("preempt --pod default/web-2 --pod default/urgent-0 --allow-last-replica");
+    assert_eq!((plan.placement("web-2"), plan.placement("urgent-0")), ("n1", "n2"));
+    assert_eq!(plan.evicted(), ["batch-0", "batch-1"]);
+}

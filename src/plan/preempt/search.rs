@@ -171,6 +171,7 @@ impl<'s, 'd, 'v> Search<'s, 'd, 'v> {
         match () {
             _ if !failures.iter().copied().all(Filter::is_curable) => Outcome::Fails,
             _ if !failures.is_empty() => Outcome::NeedsMore,
+            _ if session.upset_by(room).is_some() => Outcome::Fails,
             _ if session.intent.relocate && !session.can_relocate(pod, room) => Outcome::Fails,
             _ => Outcome::Settled,
         }

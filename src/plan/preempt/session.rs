@@ -13,7 +13,7 @@ use crate::{
         Budgets, Draft, Mark, Need, NodeChange, Placement, PlacementMode, Refusal, Rules, Terms, held::waiting,
         is_replaced, landing::unknown_reason,
     },
-    schedule::Unknown,
+    schedule::{Filter, Unknown},
 };
 
 #[derive(Clone, Copy)]
@@ -62,7 +62,8 @@ impl<'d, 'v> Session<'d, 'v> {
         // Room that is being given up costs no victim.
         let (view, clearing) = (draft.view, draft.overlay.remove_terminating());
         let lasting = |all: &'v [Brief]| Cow::Borrowed(&all[all.iter().take_while(|it| !it.is_lasting).count()..]);
-        let briefs = view.nodes().iter().map(|(_, node)| lasting(view.briefs_on(node.name()))).collect();
+        let mut briefs = vec![Cow::default(); view.nodes().len()];
+        view.hosts().for_each(|(node, host)| briefs[node] = lasting(&host.briefs));
         let ((destinations, served, gangs, refused, companions), open) = (Default::default(), offered.clone());
         Self {
             draft,
@@ -323,8 +324,27 @@ impl<'d, 'v> Session<'d, 'v> {
         works
     }
 
+    /// A served pod whose hard spread the victims would break, by emptying another domain.
+    pub fn upset_by(&mut self, room: &Room<'v>) -> Option<&'v Pod> {
+        let overlay = &mut self.draft.overlay;
+        let upset = self.served.iter().find(|(pod, own)| {
+            room.victims.iter().any(|victim| overlay.spreads_among(pod, victim.pod))
+                && overlay.trying(|overlay| {
+                    overlay.withdraw(pod, own.node);
+                    let is_even = !overlay.check(pod, own.node).contains(&Filter::TopologySpread);
+                    room.victims.iter().for_each(|victim| overlay.remove(victim.pod));
+                    is_even && overlay.check(pod, own.node).contains(&Filter::TopologySpread)
+                })
+        });
+        upset.map(|(pod, _)| *pod)
+    }
+
     /// After an error, the caller rolls back.
     fn make_room(&mut self, pod: &'v Pod, room: &Room<'v>) -> Result<(), Refusal> {
+        if let Some(placed) = self.upset_by(room) {
+            let message = format!("its victims would break the topology spread of {placed}, which the plan places");
+            return Err(Reason::of_pod(Code::TopologySpread, placed, message).into());
+        }
         if !self.intent.relocate {
             // Destinations are worked out last, so that no victim's replacement is in a later pod's way.
             room.victims.iter().try_for_each(|victim| self.evict(pod, room.node, *victim, Need::None))?;

@@ -4,6 +4,7 @@
 
 use std::rc::Rc;
 
+use fastrand::Rng;
 use itertools::Itertools;
 
 use super::{
@@ -61,20 +62,9 @@ pub struct Walk<'s, 'd, 'v> {
     spare: [Vec<usize>; 3],
 }
 
-/// SplitMix64.
-struct Dice(u64);
-
-impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((u128::from(mixed ^ (mixed >> 31)) * bound as u128) >> 64) as usize
-    }
-
-    fn pick(&mut self, among: &[usize]) -> Option<usize> {
-        among.get(self.below(among.len())).copied()
-    }
+/// Draws 32 bits on any machine, so that plans are the same on all.
+fn pick(dice: &mut Rng, among: &[usize]) -> Option<usize> {
+    (!among.is_empty()).then(|| among[dice.u32(..among.len() as u32) as usize])
 }
 
 fn take(free: &mut [i64], size: &[i64], times: i64) {
@@ -124,7 +114,7 @@ impl<'s, 'd, 'v> Walk<'s, 'd, 'v> {
 
     /// The rooms of every guest that has a node, if they are better than those that it started from.
     pub fn run(mut self, trials: usize) -> Option<Vec<(&'v Pod, Room<'v>)>> {
-        let (mut dice, mut gain) = (Dice(0), 0);
+        let (mut dice, mut gain) = (Rng::with_seed(0), 0);
         for trial in 0..trials {
             if trial % 1024 == 0 && self.session.draft.is_cancelled() {
                 return None;
@@ -135,15 +125,15 @@ impl<'s, 'd, 'v> Walk<'s, 'd, 'v> {
     }
 
     /// Sends a guest to a node, and perhaps one that is there back in exchange, or on to a third.
-    fn try_once(&mut self, dice: &mut Dice) -> Option<i64> {
-        let guest = dice.below(self.guests.len());
-        let (from, to) = (self.homes[guest], dice.pick(&self.guests[guest].nodes)?);
-        let (kind, residents) = (dice.below(3), self.hosts[to].as_ref().map_or(&[][..], |host| &host.guests));
-        let Some(other) = dice.pick(residents).filter(|_| kind > 0 && from != Some(to)) else {
+    fn try_once(&mut self, dice: &mut Rng) -> Option<i64> {
+        let guest = dice.u32(..self.guests.len() as u32) as usize;
+        let (from, to) = (self.homes[guest], pick(dice, &self.guests[guest].nodes)?);
+        let (kind, residents) = (dice.u8(..3), self.hosts[to].as_ref().map_or(&[][..], |host| &host.guests));
+        let Some(other) = pick(dice, residents).filter(|_| kind > 0 && from != Some(to)) else {
             return self.attempt(&[(guest, Some(to))]);
         };
         let Guest { nodes, is_optional, .. } = &self.guests[other];
-        let onward = if kind == 1 { from } else { Some(dice.pick(nodes)?) };
+        let onward = if kind == 1 { from } else { Some(pick(dice, nodes)?) };
         let may_go = onward.map_or(*is_optional, |node| node != to && nodes.binary_search(&node).is_ok());
         may_go.then(|| self.attempt(&[(other, onward), (guest, Some(to))]))?
     }
