@@ -56,7 +56,7 @@ impl Calls {
             black_box(request.answer(&world)?);
             timings.samples.push(start.elapsed());
         }
-        Ok(timings.report(Value::Null))
+        Ok(timings.report())
     }
 
     pub fn over_grpc(&self, server: &str, callers: usize) -> Result<Value> {
@@ -67,7 +67,7 @@ impl Calls {
                     "Health/Check" => {
                         let (path, requests) = ("/grpc.health.v1.Health/Check", [HealthCheckRequest::default()]);
                         let (timings, _) = self.call::<_, HealthCheckResponse>(server, callers, path, &requests)?;
-                        Ok(timings.report(Value::Null))
+                        Ok(timings.report())
                     }
                     other => bail!("{other} is not timed"),
                 }
@@ -94,7 +94,7 @@ impl Calls {
     {
         let path = format!("/rehome.v1.{}", self.rpc);
         let (timings, first) = self.call::<Q, A>(server, callers, &path, &self.requests()?)?;
-        let mut report = timings.report(Value::Null);
+        let mut report = timings.report();
         report["answer"] = serde_json::to_value(first)?;
         Ok(report)
     }

@@ -58,5 +58,5 @@ pub fn time_changes(view: &View, seconds: f64) -> Result<Value> {
         }
         timings.samples.push(start.elapsed() / changes.len() as u32);
     }
-    Ok(timings.report(Value::Null))
+    Ok(timings.report())
 }

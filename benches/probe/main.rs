@@ -1,4 +1,4 @@
-//! The stopwatch of `bench/speed.py`: it reads one order a line, as JSON, and answers each with one line.
+//! The stopwatch of `bench/speed`: it reads one order a line, as JSON, and answers each with one line.
 
 mod agent;
 mod calls;

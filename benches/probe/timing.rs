@@ -20,11 +20,11 @@ impl Timings {
         self.samples.is_empty() || self.began.elapsed() < self.length
     }
 
-    pub fn report(mut self, answer: Value) -> Value {
+    pub fn report(mut self) -> Value {
         self.samples.sort_unstable();
         let count = self.samples.len();
         let at = |percent: usize| self.samples[(count * percent).div_ceil(100) - 1].as_secs_f64();
         let rate = count as f64 / self.began.elapsed().as_secs_f64();
-        json!({"median": at(50), "p99": at(99), "count": count, "rate": rate, "answer": answer})
+        json!({"median": at(50), "p99": at(99), "count": count, "rate": rate})
     }
 }

@@ -3,9 +3,9 @@
 use super::{Input, Question, World, intent::pod_name, outcome::all, pb, question::input, request::profiles};
 use crate::plan::{self, Drain, Intent, NodeFit, Options, PlanError};
 
-impl From<&NodeFit> for pb::NodeFit {
-    fn from(NodeFit { name, feasible, score, reasons }: &NodeFit) -> Self {
-        Self { name: name.as_str().into(), feasible: *feasible, score: *score, reasons: all(reasons) }
+impl From<NodeFit> for pb::NodeFit {
+    fn from(NodeFit { name, feasible, score, reasons }: NodeFit) -> Self {
+        Self { name: name.into(), feasible, score, reasons: reasons.into_iter().map(Into::into).collect() }
     }
 }
 
@@ -26,7 +26,7 @@ impl Question for pb::ExplainPodRequest {
             node: found.node.into(),
             eviction_status: found.eviction_status.into(),
             reasons: all(&found.reasons),
-            nodes: all(&found.nodes),
+            nodes: found.nodes.into_iter().map(Into::into).collect(),
             omitted_nodes: 0,
             warnings: all(&found.warnings),
         })

@@ -38,7 +38,7 @@ fn percentages(requested: &Resources, allocatable: &Resources) -> BTreeMap<Strin
 pub(super) fn node_loads(plan: &Plan, view: &View) -> Vec<pb::NodeLoad> {
     let load = |(name, mut after): (&Str, Resources)| {
         let allocatable = view.nodes().allocatable(view.nodes().id(name)?);
-        let before = view.load_on(name).map(|(load, _)| load.requests.clone()).unwrap_or_default();
+        let before = view.requested_on(name);
         after.add(&before, 1);
         let [before, after] = [before, after].map(|requested| percentages(&requested, allocatable));
         Some(pb::NodeLoad { node: name.as_str().into(), before, after })

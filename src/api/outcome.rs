@@ -1,5 +1,9 @@
 //! Plans, from the core to their messages.
 
+use std::sync::OnceLock;
+
+use strum::IntoEnumIterator;
+
 use super::{World, fleet, pb, time};
 use crate::{
     cluster::PodRef,
@@ -23,14 +27,21 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 impl From<Code> for pb::ReasonCode {
     fn from(code: Code) -> Self {
-        Self::from_str_name(&["REASON_CODE_", code.into()].concat()).unwrap_or_default()
+        let named = |code: Code| Self::from_str_name(&format!("REASON_CODE_{code}")).unwrap_or_default();
+        static BY_CODE: OnceLock<Vec<pb::ReasonCode>> = OnceLock::new();
+        BY_CODE.get_or_init(|| Code::iter().map(named).collect())[code as usize]
+    }
+}
+
+impl From<Reason> for pb::Reason {
+    fn from(Reason { code, message, object, waiting_helps }: Reason) -> Self {
+        Self { code: pb::ReasonCode::from(code).into(), message, object, waiting_helps }
     }
 }
 
 impl From<&Reason> for pb::Reason {
     fn from(reason: &Reason) -> Self {
-        let Reason { code, message, object, waiting_helps } = reason.clone();
-        Self { code: pb::ReasonCode::from(code).into(), message, object, waiting_helps }
+        reason.clone().into()
     }
 }
 
@@ -180,8 +191,6 @@ impl pb::Plan {
 
 #[cfg(test)]
 mod tests {
-    use strum::IntoEnumIterator;
-
     use super::*;
 
     #[test]

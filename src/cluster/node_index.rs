@@ -4,159 +4,88 @@ use std::sync::{Arc, OnceLock};
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
+use itertools::Itertools;
 
-use super::{CsiNode, Node, NodeSelector, NodeSelectorTerm, Operator, Requirement, Resources, Selector, Str, Taint};
+use super::{
+    CsiNode, Node, NodeSelector, NodeSelectorTerm, Operator, Requirement, Resources, Selector, Str, Taint, Topology,
+};
 
 /// A node's rank by name within one view, so the lower of two breaks a tie by name.
 pub type NodeId = usize;
 /// A set of [`NodeId`]s.
 pub type NodeSet = FixedBitSet;
 
-/// How one label divides the nodes into domains.
+/// The part of the index that outlasts a node's cordon, taints, conditions and annotations, which change most often.
 #[derive(Debug, Default)]
-pub struct Topology {
-    domain_of: Vec<u32>,
-    by_value: HashMap<Str, usize>,
-    /// Each domain's label value.
-    pub values: Vec<Str>,
-    /// Each domain's nodes.
-    pub members: Vec<Vec<NodeId>>,
-    /// The same as sets, where domains are few.
-    sets: Vec<NodeSet>,
-    /// The nodes that have the label.
-    pub labelled: NodeSet,
-}
-
-impl Topology {
-    const FEW_DOMAINS: usize = 64;
-
-    fn new(nodes: &[Arc<Node>], key: &str) -> Self {
-        let mut topology = Self { labelled: NodeSet::with_capacity(nodes.len()), ..Self::default() };
-        for (id, node) in nodes.iter().enumerate() {
-            let domain = node.metadata.labels.get(key).map(|value| {
-                let domain = *topology.by_value.entry(value.into()).or_insert(topology.values.len());
-                if domain == topology.values.len() {
-                    topology.values.push(value.into());
-                    topology.members.push(Vec::new());
-                }
-                topology.members[domain].push(id);
-                topology.labelled.insert(id);
-                domain as u32
-            });
-            topology.domain_of.push(domain.unwrap_or(u32::MAX));
-        }
-        if topology.members.len() <= Self::FEW_DOMAINS {
-            let as_set = |members: &Vec<NodeId>| {
-                let mut set = NodeSet::with_capacity(nodes.len());
-                set.extend(members.iter().copied());
-                set
-            };
-            topology.sets = topology.members.iter().map(as_set).collect();
-        }
-        topology
-    }
-
-    #[inline]
-    pub fn domain(&self, node: NodeId) -> Option<usize> {
-        self.domain_of.get(node).filter(|domain| **domain != u32::MAX).map(|domain| *domain as usize)
-    }
-
-    /// Whether there are many domains of one node each, as with host names.
-    pub fn is_per_node(&self) -> bool {
-        self.sets.is_empty() && self.labelled.count_ones(..) == self.members.len()
-    }
-
-    /// A domain's nodes as a set, where domains are few.
-    pub fn domain_set(&self, domain: usize) -> Option<&NodeSet> {
-        self.sets.get(domain)
-    }
-
-    /// Adds a domain's nodes to `set`.
-    pub fn add_domain(&self, domain: usize, set: &mut NodeSet) {
-        match self.sets.get(domain) {
-            Some(members) => set.union_with(members),
-            None => set.extend(self.members[domain].iter().copied()),
-        }
-    }
-
-    /// The nodes of the domains that have a node in `set`.
-    pub fn around(&self, set: &NodeSet) -> NodeSet {
-        let mut around = self.labelled.clone();
-        around.intersect_with(set);
-        if !self.is_per_node() {
-            let mut unseen = around.clone();
-            while let Some(domain) = unseen.minimum().and_then(|node| self.domain(node)) {
-                self.add_domain(domain, &mut around);
-                match self.sets.get(domain) {
-                    Some(members) => unseen.difference_with(members),
-                    None => self.members[domain].iter().for_each(|node| unseen.remove(*node)),
-                }
-            }
-        }
-        around
-    }
-
-    /// How many domains have a node in `set`.
-    pub fn domains_in(&self, set: &NodeSet) -> usize {
-        if self.is_per_node() {
-            return self.labelled.intersection_count(set);
-        }
-        let touches = |domain: &usize| match self.sets.get(*domain) {
-            Some(members) => !members.is_disjoint(set),
-            None => self.members[*domain].iter().any(|node| set.contains(*node)),
-        };
-        (0..self.members.len()).filter(touches).count()
-    }
-}
-
-/// Built when first needed after a node changes, and shared by all views until the next such change.
-#[derive(Debug, Default)]
-pub struct NodeIndex {
-    nodes: Vec<Arc<Node>>,
+pub(super) struct Layout {
+    names: Vec<Str>,
     ids: HashMap<Str, NodeId>,
     allocatable: Vec<Resources>,
     topologies: HashMap<Str, OnceLock<Topology>>,
     unlabelled: Topology,
     images: OnceLock<HashMap<Str, (i64, Vec<NodeId>)>>,
     attach_limits: HashMap<Str, Vec<(NodeId, usize)>>,
+}
+
+impl Layout {
+    pub fn new<'a>(nodes: &[&Arc<Node>], drivers: impl Iterator<Item = &'a CsiNode>) -> Self {
+        let mut layout = Self::default();
+        layout.unlabelled.labelled.grow(nodes.len());
+        for (id, node) in nodes.iter().sorted_unstable_by_key(|node| node.name()).enumerate() {
+            layout.names.push(node.name().clone());
+            layout.ids.insert(node.name().clone(), id);
+            layout.allocatable.push(node.allocatable());
+            for (key, _) in node.metadata.labels.iter() {
+                if !layout.topologies.contains_key(key) {
+                    layout.topologies.insert(key.into(), OnceLock::new());
+                }
+            }
+        }
+        for node in drivers {
+            for driver in &node.spec.drivers {
+                if let (Some(id), Some(count)) = (layout.ids.get(&node.metadata.name), driver.allocatable.count) {
+                    layout.attach_limits.entry(driver.name.clone()).or_default().push((*id, count.max(0) as usize));
+                }
+            }
+        }
+        layout
+    }
+
+    /// Whether two versions of a node agree in all that a layout reads.
+    pub fn is_same(old: &Node, new: &Node) -> bool {
+        old.metadata.labels == new.metadata.labels
+            && old.allocatable() == new.allocatable()
+            && old.status.images == new.status.images
+    }
+}
+
+/// Built when first needed after a node changes, and shared by all views until the next such change.
+#[derive(Debug)]
+pub struct NodeIndex {
+    nodes: Vec<Arc<Node>>,
+    layout: Arc<Layout>,
     /// Each distinct taint, without its time, and the nodes that have it.
     pub taints: Vec<(Taint, NodeSet)>,
     pub cordoned: NodeSet,
 }
 
 impl NodeIndex {
-    pub(super) fn new<'a>(mut nodes: Vec<Arc<Node>>, drivers: impl Iterator<Item = &'a CsiNode>) -> Self {
-        nodes.sort_unstable_by(|left, right| left.name().cmp(right.name()));
-        let mut index = Self { cordoned: NodeSet::with_capacity(nodes.len()), ..Self::default() };
-        index.unlabelled.labelled.grow(nodes.len());
-        let mut taints = HashMap::default();
+    pub(super) fn new(layout: Arc<Layout>, unordered: &[&Arc<Node>]) -> Self {
+        let mut nodes = unordered.to_vec();
+        unordered.iter().for_each(|node| nodes[layout.ids[node.name()]] = node);
+        let (none, mut places) = (NodeSet::with_capacity(nodes.len()), HashMap::default());
+        let (mut cordoned, mut taints) = (none.clone(), Vec::new());
         for (id, node) in nodes.iter().enumerate() {
-            index.ids.insert(node.name().clone(), id);
-            index.allocatable.push(node.allocatable());
-            index.cordoned.set(id, node.spec.unschedulable);
-            for (key, _) in node.metadata.labels.iter() {
-                if !index.topologies.contains_key(key) {
-                    index.topologies.insert(key.into(), OnceLock::new());
-                }
-            }
+            cordoned.set(id, node.spec.unschedulable);
             for taint in &node.spec.taints {
-                let place = *taints.entry((&taint.key, &taint.value, taint.effect)).or_insert(index.taints.len());
-                if place == index.taints.len() {
-                    index
-                        .taints
-                        .push((Taint { time_added: None, ..taint.clone() }, NodeSet::with_capacity(nodes.len())));
+                let place = *places.entry((&taint.key, &taint.value, taint.effect)).or_insert(taints.len());
+                if place == taints.len() {
+                    taints.push((Taint { time_added: None, ..taint.clone() }, none.clone()));
                 }
-                index.taints[place].1.insert(id);
+                taints[place].1.insert(id);
             }
         }
-        for node in drivers {
-            for driver in &node.spec.drivers {
-                if let (Some(id), Some(count)) = (index.id(&node.metadata.name), driver.allocatable.count) {
-                    index.attach_limits.entry(driver.name.clone()).or_default().push((id, count.max(0) as usize));
-                }
-            }
-        }
-        Self { nodes, ..index }
+        Self { nodes: nodes.into_iter().cloned().collect(), layout, taints, cordoned }
     }
 
     pub fn len(&self) -> usize {
@@ -168,7 +97,7 @@ impl NodeIndex {
     }
 
     pub fn id(&self, name: &str) -> Option<NodeId> {
-        self.ids.get(name).copied()
+        self.layout.ids.get(name).copied()
     }
 
     pub fn node(&self, id: NodeId) -> &Node {
@@ -176,7 +105,7 @@ impl NodeIndex {
     }
 
     pub fn name(&self, id: NodeId) -> &Str {
-        self.nodes[id].name()
+        &self.layout.names[id]
     }
 
     /// Every node, in order of name.
@@ -186,7 +115,7 @@ impl NodeIndex {
 
     #[inline]
     pub fn allocatable(&self, id: NodeId) -> &Resources {
-        &self.allocatable[id]
+        &self.layout.allocatable[id]
     }
 
     pub fn none(&self) -> NodeSet {
@@ -200,7 +129,8 @@ impl NodeIndex {
     }
 
     pub fn topology(&self, key: &str) -> &Topology {
-        self.topologies.get(key).map_or(&self.unlabelled, |cell| cell.get_or_init(|| Topology::new(&self.nodes, key)))
+        let Layout { topologies, unlabelled, .. } = &*self.layout;
+        topologies.get(key).map_or(unlabelled, |cell| cell.get_or_init(|| Topology::new(&self.nodes, key)))
     }
 
     /// An image's size, and the nodes that hold it.
@@ -216,12 +146,12 @@ impl NodeIndex {
             }
             images
         };
-        self.images.get_or_init(collect).get(name)
+        self.layout.images.get_or_init(collect).get(name)
     }
 
     /// The nodes that limit how many of a CSI driver's volumes they attach, with their limits.
     pub fn attach_limits(&self, driver: &str) -> &[(NodeId, usize)] {
-        self.attach_limits.get(driver).map_or(&[], Vec::as_slice)
+        self.layout.attach_limits.get(driver).map_or(&[], Vec::as_slice)
     }
 
     pub fn passing(&self, requirement: &Requirement) -> NodeSet {

@@ -279,6 +279,11 @@ impl Pod {
         self.controller_kind() == Some(Kind::DaemonSet)
     }
 
+    /// Whether the pod must go for its node to count as empty.
+    pub fn is_tenant(&self) -> bool {
+        self.is_active() && !self.is_daemon() && !self.is_mirror()
+    }
+
     /// The seconds that the pod gets to stop in.
     pub fn grace_seconds(&self) -> i64 {
         self.spec.termination_grace_period_seconds.unwrap_or(30).max(0)

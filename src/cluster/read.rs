@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use rayon::prelude::*;
-use serde::de::DeserializeOwned;
+use serde::{Deserializer, de::DeserializeOwned};
 
 use super::{
     Change, Kind, Object, View,
@@ -118,19 +118,23 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Change>, InputError> {
     }
 }
 
-/// Reads an object or a list that is already parsed.
-pub fn read_value(value: serde_json::Value) -> Result<Vec<Change>, InputError> {
-    read(value.to_string().as_bytes())
+/// Reads JSON, as text or as a value, that stands at `place` in its document. An error names the field.
+pub fn read_typed<'de, T: DeserializeOwned>(
+    place: &str,
+    json: impl Deserializer<'de, Error = serde_json::Error>,
+) -> Result<T, InputError> {
+    serde_path_to_error::deserialize(json).map_err(|error| {
+        let (path, cause) = (format!("{place}.{}", error.path()), json::without_position(error.inner()));
+        InputError(match path.trim_matches('.') {
+            "" => cause,
+            path => format!("{path}: {cause}"),
+        })
+    })
 }
 
 /// Reads every document of a JSON or YAML file that holds something other than cluster objects.
 pub fn read_documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, InputError> {
-    let parse = |text: &String| {
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
-            let (path, cause) = (error.path().to_string(), json::without_position(error.inner()));
-            InputError(if path == "." { cause } else { format!("{path}: {cause}") })
-        })
-    };
+    let parse = |text: &String| read_typed("", &mut serde_json::Deserializer::from_str(text));
     yaml::documents(&decode(bytes)?)?.iter().map(parse).collect()
 }
 

@@ -15,4 +15,4 @@ pub use hand_off::operator_of;
 pub use limits::{Hold, Limits};
 pub use opt_out::{DO_NOT_DISRUPT, Stay, preemption_opt_out, stays_in_drain};
 pub use protect::{Allowances, Protections, Situation};
-pub use reason::{Code, Reach, Reason};
+pub use reason::{Code, Reason};

@@ -93,28 +93,6 @@ pub enum Code {
     SettingIgnored,
 }
 
-/// How many other pods a refusal also holds for, from fewest to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    Pod,
-    Workload,
-    Node,
-    Namespace,
-    Plan,
-}
-
-impl Code {
-    pub fn reach(self) -> Reach {
-        match self {
-            Self::TotalLimit => Reach::Plan,
-            Self::NamespaceLimit => Reach::Namespace,
-            Self::NodeLimit | Self::NodeOptedOut => Reach::Node,
-            Self::WorkloadLimit | Self::Cooldown | Self::Backoff => Reach::Workload,
-            _ => Reach::Pod,
-        }
-    }
-}
-
 impl From<Filter> for Code {
     fn from(filter: Filter) -> Self {
         match filter {

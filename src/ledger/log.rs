@@ -48,14 +48,15 @@ impl Record {
 }
 
 impl State {
-    pub fn checkpoint(&self) -> Vec<u8> {
+    /// As JSON, the record that leads from nothing to this state.
+    pub fn checkpoint(&self) -> impl Serialize + use<> {
         let mut edits = Vec::new();
         for kind in Kind::iter().filter(|kind| self.view.knows(*kind)) {
             edits.push(Edit::Known(kind, true));
             edits.extend(self.view.all(kind).map(|object| Edit::Put(kind, object.clone())));
         }
         edits.extend(self.view.unreadable().map(|(key, cause)| Edit::Unreadable(key.clone(), cause.clone())));
-        Record { edits, entries: vec![Entry::Whole(Box::new(self.ledger.clone()))] }.encode()
+        Record { edits, entries: vec![Entry::Whole(Box::new(self.ledger.clone()))] }
     }
 
     /// Moves on to the revision that `record` holds.

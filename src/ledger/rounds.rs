@@ -11,7 +11,7 @@ use super::{
     budgets::{check_span, span},
 };
 use crate::api::{
-    Invalid, Within, World,
+    Invalid, World,
     pb::{self, AuditKind, RoundOutcome, plan_evictions_request::Intent},
     time,
 };
@@ -50,9 +50,8 @@ impl pb::StoredPolicy {
     pub fn checked(mut self) -> Result<Self, Invalid> {
         check_span("policy.interval", self.interval, 1)?;
         let asked = self.rebalance.as_mut().ok_or_else(|| Invalid::field("policy.rebalance", "is required"))?;
-        asked.policy = crate::cluster::config_text(&asked.policy, "DeschedulerPolicy").within("policy.rebalance")?;
+        asked.trim()?;
         self.request("").read(&World::default())?;
-        self.rebalance.iter_mut().try_for_each(pb::Rebalance::trim)?;
         self.scheduler.iter_mut().try_for_each(pb::Scheduler::trim)?;
         Ok(self)
     }

@@ -182,8 +182,8 @@ impl Turn {
 
     fn await_controller(&mut self, at: At, since: Timestamp, eviction: &Eviction) {
         let has_shrunk = self.run(at.0).order.rescale().is_some_and(|(_, rescale)| {
-            let pods = rescale.target.iter().flat_map(|target| self.view.pods_of(&target.workload()));
-            pods.filter(|pod| pod.is_active()).count() as i64 <= rescale.replicas.into()
+            let active = rescale.target.as_ref().map_or(0, |target| self.view.headcount(&target.workload()).active);
+            active as i64 <= rescale.replicas.into()
         });
         match self.view.same_pod(&eviction.pod) {
             None => self.set_stage(at, Stage::Done, ""),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Eviction, Fleet, Measure, NodeChange, NodeStep, Placement, Plan, Request, Skipped,
+    Eviction, Fleet, Measure, NodeChange, NodeStep, Placement, Plan, PlanError, Request, Skipped,
     accounts::{Accounts, Spending},
 };
 use crate::{
@@ -142,6 +142,14 @@ impl<'v> Draft<'v> {
         }
         self.placements.truncate(mark.placements);
         self.node_steps.truncate(mark.node_steps);
+    }
+
+    /// `intent` writes the plan, and says whether it has met its goal.
+    pub(super) fn filled_by(
+        mut self,
+        intent: impl FnOnce(&mut Self) -> Result<bool, PlanError>,
+    ) -> Result<Plan, PlanError> {
+        intent(&mut self).map(|goal_met| self.finish(goal_met))
     }
 
     /// The plan meets its goal if the intent says so and no pod blocks it.

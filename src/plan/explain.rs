@@ -50,11 +50,11 @@ pub fn explain(view: &View, request: &Request, namespace: &str, name: &str) -> R
         _ = landing::replace(&mut draft.overlay, pod, None);
     }
     let fit = |Verdict { node, misfits, scores }: Verdict| {
-        let (node, feasible) = (view.nodes().node(node), misfits.is_empty());
-        let object = format_args!("Node {}", node.name());
+        let (name, feasible) = (view.nodes().name(node), misfits.is_empty());
+        let object = format_args!("Node {name}");
         let misfits = misfits.into_iter().map(|misfit| Reason::new(misfit.filter.into(), object, misfit.message));
-        let reasons = misfits.chain(avoidance(node, pod)).collect();
-        NodeFit { name: node.name().clone(), feasible, score: scores.total(), reasons }
+        let reasons = misfits.chain(avoidance(view.nodes().node(node), pod)).collect();
+        NodeFit { name: name.clone(), feasible, score: scores.total(), reasons }
     };
     let mut nodes: Vec<NodeFit> = draft.overlay.evaluate(pod).into_iter().map(fit).collect();
     nodes.sort_by_key(|node| Reverse((node.feasible, node.score)));

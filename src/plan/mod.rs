@@ -53,18 +53,17 @@ use crate::cluster::{Pod, View};
 /// Says which pods should go, in what order, and where they will land.
 pub fn plan(view: &View, request: &Request) -> Result<Plan, PlanError> {
     let view = in_flight::expected_view(view, request);
-    let mut draft = Draft::new(&view, request);
-    let unless_cancelled = |plan| if request.cancel.is_cancelled() { Err(PlanError::Cancelled) } else { Ok(plan) };
-    let goal_met = match &request.intent {
-        Intent::Drain(drain) => return drain.plan(&view, request).and_then(unless_cancelled),
-        Intent::Consolidate(consolidate) => consolidate.plan(&mut draft),
-        Intent::Rebalance(rebalance) => rebalance.plan(&mut draft),
-        Intent::ScaleDown(scale_down) => scale_down.plan(&mut draft),
-        Intent::Preempt(preempt) => preempt.plan(&mut draft),
-        Intent::Taints(taints) => taints.plan(&mut draft),
-        Intent::Pressure(pressure) => pressure.plan(&mut draft),
+    let draft = || Draft::new(&view, request);
+    let plan = match &request.intent {
+        Intent::Drain(drain) => drain.plan(&view, request),
+        Intent::Consolidate(consolidate) => draft().filled_by(|draft| consolidate.plan(draft)),
+        Intent::Rebalance(rebalance) => draft().filled_by(|draft| rebalance.plan(draft)),
+        Intent::ScaleDown(scale_down) => draft().filled_by(|draft| scale_down.plan(draft)),
+        Intent::Preempt(preempt) => draft().filled_by(|draft| preempt.plan(draft)),
+        Intent::Taints(taints) => draft().filled_by(|draft| taints.plan(draft)),
+        Intent::Pressure(pressure) => draft().filled_by(|draft| pressure.plan(draft)),
     }?;
-    unless_cancelled(draft.finish(goal_met))
+    if request.cancel.is_cancelled() { Err(PlanError::Cancelled) } else { Ok(plan) }
 }
 
 impl Intent {

@@ -41,8 +41,7 @@ impl Census {
         {
             census.zones[census.zone_of[node]] += count;
             census.replicas[node] = count;
-            census.tenants[node] =
-                overlay.residents(node).filter(|it| it.is_active() && !it.is_daemon() && !it.is_mirror()).count();
+            census.tenants[node] = overlay.residents(node).filter(|it| it.is_tenant()).count();
         }
         census
     }

@@ -5,9 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{PlanError, find_node};
 use crate::{
-    cluster::{
-        CRITICAL_PRIORITY, Phase, Pod, PodRef, Str, View, or_default, parse_duration, read_config, read_document,
-    },
+    cluster::{CRITICAL_PRIORITY, Phase, Pod, PodRef, Str, View, or_default, parse_duration, read_config, read_typed},
     guard::{Code, Reason},
 };
 
@@ -67,7 +65,7 @@ impl ShutdownConfig {
     /// Reads a KubeletConfiguration, bare or as the kubelet's `/configz` wraps it.
     pub fn read(bytes: &[u8]) -> Result<Self, PlanError> {
         let config = read_config(bytes, "KubeletConfiguration");
-        let config = config.and_then(|it| read_document(it.get("kubeletconfig").unwrap_or(&it).to_string().as_bytes()));
+        let config = config.and_then(|it| read_typed("", it.get("kubeletconfig").unwrap_or(&it)));
         config.map_err(|cause| PlanError::Invalid(format!("kubelet configuration: {cause}")))
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Action;
 use crate::{
     cluster::NodeId,
-    guard::{Code, Protections, Reach, Reason, Situation},
+    guard::{Code, Protections, Reason, Situation},
     schedule::Overlay,
 };
 
@@ -116,10 +116,6 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub fn reach(&self) -> Reach {
-        self.reasons.iter().map(|reason| reason.code.reach()).max().unwrap_or(Reach::Plan)
-    }
-
     pub fn only_lacks_node(&self) -> bool {
         self.reasons.iter().all(|reason| reason.code == Code::NoDestination)
     }

@@ -7,7 +7,7 @@ use super::{
     Filter,
     profile::{DEFAULT_SCHEDULER, Profile, Strategy},
 };
-use crate::cluster::{InputError, NodeAffinity, SpreadConstraint, Str, read_config, read_document};
+use crate::cluster::{InputError, NodeAffinity, SpreadConstraint, Str, read_config, read_typed};
 
 /// Kubernetes' own plugins that neither filter nor score in a way that is configured here.
 const OTHER_PLUGINS: [&str; 7] = [
@@ -128,8 +128,7 @@ fn profile(document: ProfileDocument) -> Result<(Str, Profile), InputError> {
 }
 
 pub fn read(text: &[u8]) -> Result<Vec<(Str, Profile)>, InputError> {
-    let configuration: Configuration =
-        read_document(read_config(text, "KubeSchedulerConfiguration")?.to_string().as_bytes())?;
+    let configuration: Configuration = read_typed("", read_config(text, "KubeSchedulerConfiguration")?)?;
     if configuration.kind != "KubeSchedulerConfiguration" {
         return Err(InputError::new(format!("kind is {:?}, not KubeSchedulerConfiguration", configuration.kind)));
     }

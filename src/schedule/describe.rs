@@ -54,9 +54,7 @@ impl<'v> Overlay<'v> {
 
     /// How many nodes each rule turns down, each node counted under the first that it fails, with one example.
     pub fn obstacles(&self, screening: &Screening<'v>) -> String {
-        let mut left = self.nodes.all();
-        left.difference_with(&self.absent);
-        let mut parts = Vec::new();
+        let (mut left, mut parts) = (self.nodes.all(), Vec::new());
         for rejection in &screening.rejections {
             if let Some(first) = left.intersection(&rejection.nodes).next() {
                 let (name, why) = (self.nodes.name(first), self.describe(screening.pod, rejection, first));

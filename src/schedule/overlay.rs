@@ -33,7 +33,6 @@ enum Undo<'v> {
 #[derive(Clone, Copy)]
 enum Flag {
     Cordoned,
-    Absent,
     Taint(usize),
 }
 
@@ -68,7 +67,6 @@ pub struct Overlay<'v> {
     pub(super) clearing: OnceCell<Vec<NodeId>>,
     /// Cordoned here, beyond the view's own cordons.
     pub(super) cordoned: NodeSet,
-    pub(super) absent: NodeSet,
     pub(super) taints: Vec<(Taint, NodeSet)>,
     pub(super) nominees: HashMap<NodeId, Vec<&'v Pod>>,
     pub(super) tallies: Tallies<'v>,
@@ -82,9 +80,10 @@ pub struct Overlay<'v> {
 impl<'v> Overlay<'v> {
     pub fn new(view: &'v View, profiles: &'v Profiles) -> Self {
         let nodes = view.nodes();
-        let load = |(load, claims): (&Load, usize)| (load.clone(), claims);
-        let (loads, claims) =
-            nodes.iter().map(|(_, node)| view.load_on(node.name()).map(load).unwrap_or_default()).unzip();
+        let (mut loads, mut claims) = (vec![Load::default(); nodes.len()], vec![0; nodes.len()]);
+        for (node, host) in view.hosts() {
+            (loads[node], claims[node]) = (host.load.clone(), host.claims);
+        }
         let mut nominees: HashMap<NodeId, Vec<&Pod>> = HashMap::default();
         for pod in view.nominated() {
             if let Some(node) = nodes.id(&pod.status.nominated_node_name) {
@@ -100,7 +99,6 @@ impl<'v> Overlay<'v> {
             attachments: OnceCell::new(),
             clearing: OnceCell::new(),
             cordoned: nodes.none(),
-            absent: nodes.none(),
             taints: Vec::new(),
             nominees,
             tallies: Tallies::default(),
@@ -243,11 +241,6 @@ impl<'v> Overlay<'v> {
         self.set(Flag::Cordoned, node, cordoned);
     }
 
-    /// Has a node not exist for the scheduler, because it is gone or has yet to join; or exist again.
-    pub fn set_absent(&mut self, node: NodeId, absent: bool) {
-        self.set(Flag::Absent, node, absent);
-    }
-
     /// Taints a node, or lifts a taint that was set here.
     pub fn set_taint(&mut self, node: NodeId, taint: &Taint, tainted: bool) {
         let place = self.taints.iter().position(|(held, _)| held == taint).unwrap_or_else(|| {
@@ -260,7 +253,6 @@ impl<'v> Overlay<'v> {
     fn flagged(&mut self, flag: Flag) -> &mut NodeSet {
         match flag {
             Flag::Cordoned => &mut self.cordoned,
-            Flag::Absent => &mut self.absent,
             Flag::Taint(place) => &mut self.taints[place].1,
         }
     }

@@ -57,15 +57,6 @@ impl Default for Profile {
 }
 
 impl Profile {
-    /// Whether the scheduler favours the fuller node.
-    pub fn packs(&self) -> bool {
-        match &self.strategy {
-            Strategy::LeastAllocated => false,
-            Strategy::MostAllocated => true,
-            Strategy::Ratio(points) => points.first().map(|point| point.1) < points.last().map(|point| point.1),
-        }
-    }
-
     pub fn foreign_plugins(&self) -> &[Str] {
         &self.foreign_plugins
     }

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, rc::Rc};
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::{Filter, Overlay, Screening, demands::Bond, tally::TallyId, volumes::claim_of};
 use crate::cluster::{NodeId, NodeSet, Pod, Resources};
@@ -46,8 +47,8 @@ impl<'v> Overlay<'v> {
     /// Takes every terminating pod off its node, and returns those nodes.
     pub fn remove_terminating(&mut self) -> NodeSet {
         let (view, mut clearing) = (self.view, self.nodes.none());
-        let has_one = |node: &NodeId| view.briefs_on(view.nodes().name(*node)).first().is_some_and(|it| !it.is_lasting);
-        for node in self.clearing.get_or_init(|| (0..view.nodes().len()).filter(has_one).collect()).clone() {
+        let hosts = view.hosts().filter(|(_, host)| host.briefs.first().is_some_and(|it| !it.is_lasting));
+        for node in self.clearing.get_or_init(|| hosts.map(|(node, _)| node).sorted_unstable().collect()).clone() {
             view.pods_on(view.nodes().name(node)).filter(|pod| pod.is_deleted()).for_each(|pod| self.remove(pod));
             clearing.insert(node);
         }

@@ -3,14 +3,13 @@
 use prost::Message;
 use tonic::Status;
 
-use super::{App, Caller};
+use super::{App, Caller, history::page_size};
 use crate::{
     api::{Invalid, Within, pb, time},
     store::{AuditPlace, AuditRange},
 };
 
 const DEFAULT_PAGE_SIZE: u32 = 100;
-const MAX_PAGE_SIZE: u32 = 1000;
 /// Within what gRPC clients take by default.
 const MAX_PAGE_BYTES: usize = 3 << 20;
 
@@ -48,8 +47,7 @@ impl App {
             before: place(&request.page_token)?,
         };
         check(request)?;
-        let size =
-            if request.page_size == 0 { DEFAULT_PAGE_SIZE } else { request.page_size.min(MAX_PAGE_SIZE) } as usize;
+        let size = page_size(request.page_size, DEFAULT_PAGE_SIZE);
         let (mut page, mut bytes) = (pb::ListAuditEventsResponse::default(), 0);
         for ((id, cluster), event) in self.store.audit_events(request, &range, size + 1).await? {
             if page.events.len() == size || bytes > MAX_PAGE_BYTES {

@@ -16,6 +16,10 @@ use crate::{
 const DEFAULT_PAGE_SIZE: u32 = 50;
 const MAX_PAGE_SIZE: u32 = 1000;
 
+pub(super) fn page_size(asked: u32, default: u32) -> usize {
+    (if asked == 0 { default } else { asked.min(MAX_PAGE_SIZE) }) as usize
+}
+
 fn plan_id(field: &str, text: &str) -> Result<String, Invalid> {
     let id = text.parse::<uuid::Uuid>().map_err(|_| Invalid::field(field, format!("{text:?} is not a plan's id")))?;
     Ok(id.to_string())
@@ -79,8 +83,7 @@ impl History for App {
         request: Request<pb::ListPlansRequest>,
     ) -> Result<Response<pb::ListPlansResponse>, Status> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let size =
-            if request.page_size == 0 { DEFAULT_PAGE_SIZE } else { request.page_size.min(MAX_PAGE_SIZE) } as usize;
+        let size = page_size(request.page_size, DEFAULT_PAGE_SIZE);
         let mut plans = self.store.list_plans(&filter(&caller, request)?, size + 1).await?;
         let next_page_token = if plans.len() > size { plans[size - 1].id.clone() } else { String::new() };
         plans.truncate(size);

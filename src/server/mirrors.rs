@@ -262,7 +262,7 @@ impl App {
     async fn checkpoint(self, live: Arc<Live>) {
         let (state, ClusterRow { name, revision, now, .. }) = (live.state.clone(), &live.row);
         let stored = async {
-            let packed = work(move |_| Ok(store::pack(&state.checkpoint()))).await?;
+            let packed = work(move |_| Ok(store::pack_json_in_parts(&state.checkpoint()))).await?;
             Ok::<_, Status>(self.store.checkpoint(name, *revision, *now, &packed).await?)
         };
         if let Err(error) = stored.await {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use prost::Message;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::{ClusterRow, Store, StoreError};
+use super::{ClusterRow, Store, StoreError, placeholders};
 use crate::api::pb;
 
 /// The lowest id that an event of this millisecond can have.
@@ -20,13 +20,10 @@ pub(super) async fn insert_events(
     row: &mut ClusterRow,
     events: &[pb::AuditEvent],
 ) -> Result<(), StoreError> {
-    const COLUMNS: usize = 10;
     for events in events.chunks(64) {
-        let values =
-            |at: usize| format!("({})", (1..=COLUMNS).map(|column| format!("${}", at * COLUMNS + column)).join(", "));
         let mut insert = sqlx::query(AssertSqlSafe(format!(
             "INSERT INTO audit_events (cluster, id, kind, plan_id, caller, approver, pod, workload, node, event) VALUES {}",
-            (0..events.len()).map(values).join(", ")
+            placeholders(events.len(), 10)
         )));
         for event in events {
             row.last_event = first_id_at(row.now).max(row.last_event + 1);

@@ -3,7 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 use sqlx::{AnyConnection, AssertSqlSafe, Row, any::AnyRow};
 
-use super::{Store, StoreError, audit::insert_events, pack, unpack};
+use super::{
+    Store, StoreError,
+    audit::insert_events,
+    blob::{pack, pack_json, unpack_json},
+};
 use crate::{
     api::pb::PlanState,
     ledger::{Effects, Run},
@@ -102,8 +106,7 @@ pub struct Packed {
 
 impl Packed {
     pub fn new(mut effects: Effects) -> Self {
-        let packed = |run: &Run| pack(&serde_json::to_vec(run).expect("every key is a string"));
-        let ended = effects.ended.iter().map(|run| (run.id().to_owned(), packed(run))).collect();
+        let ended = effects.ended.iter().map(|run| (run.id().to_owned(), pack_json(run))).collect();
         Self { record: effects.record.take().map(|record| pack(&record)), ended, effects }
     }
 
@@ -154,5 +157,5 @@ impl Packed {
 pub async fn ended_run(connection: &mut AnyConnection, plan_id: &str) -> Result<Option<Run>, StoreError> {
     let query = sqlx::query_scalar::<_, Vec<u8>>("SELECT run FROM ended_runs WHERE plan_id = $1").bind(plan_id);
     let Some(packed) = query.fetch_optional(connection).await? else { return Ok(None) };
-    serde_json::from_slice(&unpack(&packed)?).map_err(|error| StoreError::Damaged(error.to_string()))
+    unpack_json(&packed)
 }

@@ -4,6 +4,7 @@
 
 mod audit;
 mod batch;
+mod blob;
 mod cluster_log;
 mod clusters;
 mod location;
@@ -13,6 +14,7 @@ mod retention;
 
 use std::{io, time::Duration};
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use sqlx::{
     Any, AnyConnection, AnyPool, ConnectOptions, Connection, Executor, Transaction,
@@ -22,11 +24,12 @@ use sqlx::{
 use tonic::Status;
 
 pub use audit::{AuditPlace, AuditRange};
+pub use blob::{pack_json_in_parts, unpack};
 pub use cluster_log::stretch;
 pub use clusters::{ClusterRow, Packed, ended_run};
 pub use location::Location;
 pub use plan_list::PlanFilter;
-pub use plans::{NewPlan, StoredPlan, first_id_at, insert_plans, new_plan_id, pack, unpack};
+pub use plans::{NewPlan, StoredPlan, first_id_at, insert_plans, new_plan_id};
 
 /// How long a call waits for a connection before it fails.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -164,6 +167,11 @@ impl Store {
     pub async fn close(&self) {
         _ = tokio::time::timeout(ACQUIRE_TIMEOUT, self.pool.close()).await;
     }
+}
+
+/// `($1, $2), ($3, $4)`, for so many rows of so many columns.
+fn placeholders(rows: usize, columns: usize) -> String {
+    (0..rows).map(|row| format!("(${})", (row * columns + 1..=(row + 1) * columns).format(", $"))).join(", ")
 }
 
 fn migrator(postgres: bool) -> Migrator {

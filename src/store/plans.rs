@@ -1,6 +1,6 @@
 //! Recorded plans.
 
-use std::{fmt::Write, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -8,7 +8,11 @@ use prost::Message;
 use sqlx::{AnyConnection, AssertSqlSafe, Row, any::AnyRow};
 use uuid::Uuid;
 
-use super::{Store, StoreError};
+use super::{
+    Store, StoreError,
+    blob::{pack, pack_json, unpack, unpack_json},
+    placeholders,
+};
 use crate::api::{Steps, pb, time};
 
 pub(super) const RECORD_COLUMNS: &str = "id, cluster, caller, intent, state, revision, summary";
@@ -22,15 +26,6 @@ pub fn new_plan_id() -> String {
 pub fn first_id_at(time: Timestamp) -> String {
     let millis = u128::try_from(time.as_nanosecond()).unwrap_or(0).div_ceil(1_000_000);
     Uuid::from_u128(millis << 80).to_string()
-}
-
-/// Compresses a blob.
-pub fn pack(bytes: &[u8]) -> Vec<u8> {
-    zstd::bulk::compress(bytes, 1).expect("the buffer is sized for the worst case")
-}
-
-pub fn unpack(packed: &[u8]) -> Result<Vec<u8>, StoreError> {
-    zstd::decode_all(packed).map_err(|error| StoreError::Damaged(error.to_string()))
 }
 
 /// A plan that is ready to be inserted. Making one compresses it, which is no work for the async runtime.
@@ -47,9 +42,8 @@ pub struct NewPlan {
 impl NewPlan {
     /// `body` holds the request and the answer. `objects` is what the request carried, trimmed, as JSON.
     pub fn new(record: pb::PlanRecord, body: &pb::GetPlanResponse, objects: &[u8], steps: Option<&Steps>) -> Self {
-        let steps = steps.map(|steps| pack(&serde_json::to_vec(steps).expect("steps have only string keys")));
         let (body, objects) = (pack(&body.encode_to_vec()).into(), pack(objects).into());
-        Self { record, retry: None, body, objects, steps: steps.unwrap_or_default().into() }
+        Self { record, retry: None, body, objects, steps: steps.map(pack_json).unwrap_or_default().into() }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -94,20 +88,12 @@ pub(super) fn record(row: &AnyRow) -> Result<pb::PlanRecord, StoreError> {
 
 /// Inserts plans in one statement. Says of each whether it went in; it does not if its `request_id` is taken.
 pub async fn insert_plans(connection: &mut AnyConnection, plans: &[NewPlan]) -> Result<Vec<bool>, StoreError> {
-    const COLUMNS: usize = 12;
-    let mut sql = format!("INSERT INTO plans ({RECORD_COLUMNS}, request_id, digest, body, objects, steps) VALUES ");
-    for at in 0..plans.len() * COLUMNS {
-        let before = if at == 0 {
-            "("
-        } else if at % COLUMNS == 0 {
-            "), ("
-        } else {
-            ", "
-        };
-        write!(sql, "{before}${}", at + 1).expect("a string takes any write");
-    }
     let may_clash = plans.iter().any(|plan| plan.retry.is_some());
-    sql += if may_clash { ") ON CONFLICT DO NOTHING RETURNING id" } else { ")" };
+    let sql = format!(
+        "INSERT INTO plans ({RECORD_COLUMNS}, request_id, digest, body, objects, steps) VALUES {} {}",
+        placeholders(plans.len(), 12),
+        if may_clash { "ON CONFLICT DO NOTHING RETURNING id" } else { "" }
+    );
     let mut query = sqlx::query_scalar::<_, String>(AssertSqlSafe(sql));
     for NewPlan { record, retry, body, objects, steps } in plans {
         query = query
@@ -155,6 +141,6 @@ impl Store {
     pub async fn plan_steps(&self, id: &str) -> Result<Option<Steps>, StoreError> {
         let query = sqlx::query_scalar::<_, Vec<u8>>("SELECT steps FROM plans WHERE id = $1").bind(id);
         let Some(packed) = query.fetch_optional(&self.pool).await?.filter(|it| !it.is_empty()) else { return Ok(None) };
-        serde_json::from_slice(&unpack(&packed)?).map_err(|error| StoreError::Damaged(error.to_string()))
+        unpack_json(&packed)
     }
 }

@@ -156,7 +156,7 @@ impl Toy {
             Event::LoseReport => drop(self.reports.pop_front()),
             Event::Restart => {
                 let old = std::mem::take(&mut self.state);
-                self.state.follow(old.revision, &old.checkpoint()).unwrap();
+                self.state.follow(old.revision, &serde_json::to_vec(&old.checkpoint()).unwrap()).unwrap();
             }
         }
     }

@@ -16,7 +16,7 @@ use crate::support::{Cluster, HOST, NOW, ZONE, app, seeded, sketches};
 
 pub fn view(cluster: &Cluster) -> View {
     let mut view = View::default();
-    view.load(cluster::read_value(cluster.list()).unwrap()).unwrap();
+    view.load(cluster::read(cluster.list().to_string().as_bytes()).unwrap()).unwrap();
     view
 }
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use proptest::{prelude::*, sample::Index};
-use rehome::cluster::{Change, Cohort, Headcount, Kind, Object, Phase, Pod, View};
+use rehome::cluster::{self, Change, Cohort, Effect, Headcount, Image, Kind, Object, Phase, Pod, Taint, View, ZONE};
 
 use crate::{
     library::view,
-    support::{NOW, seeded, sketches},
+    support::{Cluster, NOW, app, entries, seeded, sketches},
 };
 
 fn change(object: &Object, how: u8) -> Change {
@@ -37,8 +37,55 @@ fn check(view: &View) {
     }
 }
 
+fn change_node(view: &View, name: &str, how: u8) -> Change {
+    let mut node = view.node(name).unwrap().clone();
+    match how {
+        0 => node.spec.unschedulable ^= true,
+        1 => node.spec.taints.push(Taint::new("added", "", Effect::NoSchedule)),
+        2 => node.metadata.labels = node.metadata.labels.with(ZONE, "moved"),
+        3 => node.status.allocatable = serde_json::from_str(r#"{"cpu": 3}"#).unwrap(),
+        4 => node.status.images.push(Image { names: vec!["pulled".into()], size_bytes: 1 }),
+        _ => node.metadata.name.insert(0, 'a'),
+    }
+    Change::Put(Object::Node(Arc::new(node)))
+}
+
+fn node_facts(view: &View) -> String {
+    let nodes = view.nodes();
+    let each = nodes.iter().map(|(id, node)| (nodes.name(id), node, nodes.allocatable(id), nodes.id(node.name())));
+    let zones = nodes.topology(ZONE);
+    format!("{:?}", (each.collect_vec(), &nodes.taints, &nodes.cordoned, &zones.members, nodes.image("pulled")))
+}
+
+#[test]
+fn replicas_share_their_spec_even_if_the_change_is_held_elsewhere() {
+    let list = Cluster::of(["n1"]).with(app("web", 1.0).on(["n1", "n1"])).list();
+    let (mut view, mut logged) = (View::default(), Vec::new());
+    for pod in entries(&list["items"]).iter().filter(|item| item["kind"] == "Pod") {
+        logged.push(Change::Put(Object::from_json(Kind::Pod, pod.to_string().as_bytes()).unwrap()));
+        view.apply(logged.last().unwrap().clone());
+    }
+    let [first, second] = view.pods().collect_array().unwrap();
+    assert!(Arc::ptr_eq(&first.spec, &second.spec));
+}
+
 proptest! {
     #![proptest_config(seeded(40))]
+
+    #[test]
+    fn the_node_index_after_changes_is_that_of_a_fresh_view(
+        sketch in sketches(5, 1),
+        changes in prop::collection::vec((any::<Index>(), 0..6u8), 1..12),
+    ) {
+        let mut view = view(&sketch.build());
+        for (which, how) in changes {
+            let (before, facts) = (view.clone(), node_facts(&view));
+            view.apply(change_node(&before, before.nodes().name(which.index(before.nodes().len())), how));
+            let mut fresh = View::default();
+            fresh.load(cluster::read(&cluster::write(&view)).unwrap()).unwrap();
+            prop_assert_eq!((node_facts(&view), node_facts(&before)), (node_facts(&fresh), facts));
+        }
+    }
 
     #[test]
     fn counts_follow_changes_and_leave_older_views_alone(

@@ -190,7 +190,10 @@ impl Drain {
             }
             let mut draft = Draft::new(view, request);
             let blocked = self.empty(&mut draft, &nodes);
-            Attempt { wants: extra_nodes::wants(&mut draft, &blocked), plan: draft.finish(true), order: Vec::new() }
+            let wants = extra_nodes::wants(&mut draft, &blocked);
+            // A trial with more nodes is given an order, and only its wants matter.
+            let plan = if order.is_some() { Plan::default() } else { draft.finish(true) };
+            Attempt { plan, wants, order: Vec::new() }
         };
         let Attempt { mut plan, wants, order } = attempt(view, None);
         let pods = plan.evictions.len() + plan.skipped.len();

@@ -133,7 +133,7 @@ impl Roll<'_> {
     /// is spread over the batches. How finely kinds are best told apart depends on the cluster.
     fn orders(&self, nodes: &[NodeId]) -> Vec<Vec<Str>> {
         let (view, names) = (self.view, self.view.nodes());
-        let tenants = |node: NodeId| view.pods_on(names.name(node)).filter(|pod| !pod.is_daemon() && pod.is_active());
+        let tenants = |node: NodeId| view.pods_on(names.name(node)).filter(|pod| pod.is_tenant());
         let by_zone = BTreeSet::from([ZONE]);
         let mut grains = vec![by_zone.clone()];
         if self.at_once < nodes.len() && view.count(crate::cluster::Kind::Pod) <= MOST_PODS_TO_COMPARE {

@@ -3,17 +3,11 @@
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::cluster::{Labels, Operator, Pod, Requirement, Selector, Str};
+use crate::cluster::{Labels, Operator, Pod, Requirement, Selector, Str, read_typed};
 
 /// Reads `value`, which stands at `place`. An error names the field.
 pub fn decode<T: DeserializeOwned>(place: &str, value: Value) -> Result<T, String> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let path = format!("{place}.{}", error.path());
-        match path.trim_matches('.') {
-            "" => error.inner().to_string(),
-            path => format!("{path}: {}", error.inner()),
-        }
-    })
+    read_typed(place, value).map_err(|error| error.to_string())
 }
 
 pub fn require(holds: bool, complaint: &str) -> Result<(), String> {

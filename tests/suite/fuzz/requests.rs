@@ -38,7 +38,7 @@ fn odd_cluster(dice: &mut Dice) -> Vec<Value> {
             } else {
                 dice.stretch(&mut odd, 5)
             }
-            if cluster::read_value(odd.clone()).is_ok_and(|read| !read.is_empty()) {
+            if cluster::read(odd.to_string().as_bytes()).is_ok_and(|read| !read.is_empty()) {
                 *item = odd;
             }
         }

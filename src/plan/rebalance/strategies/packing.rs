@@ -23,13 +23,10 @@ enum Mode {
 }
 
 impl Packing {
-    /// Whether the pod must go for its node to count as empty.
+    /// As [`Pod::is_tenant`], within the eviction modes.
     fn is_tenant(&self, pod: &Pod) -> bool {
         let asks = || self.thresholds.0.keys().any(|name| name != "pods" && pod.requests().get(name) > 0);
-        pod.is_active()
-            && !pod.is_daemon()
-            && !pod.is_mirror()
-            && (!self.eviction_modes.contains(&Mode::OnlyThresholdingResources) || asks())
+        pod.is_tenant() && (!self.eviction_modes.contains(&Mode::OnlyThresholdingResources) || asks())
     }
 
     fn tenants<'v>(&self, scene: &Scene<'_, 'v>, node: NodeId) -> impl Iterator<Item = &'v Pod> {

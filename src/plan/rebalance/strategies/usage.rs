@@ -59,7 +59,7 @@ impl Gauge {
     /// Before any move.
     pub fn node_at_first(self, view: &View, node: NodeId) -> Option<Resources> {
         let name = view.nodes().name(node);
-        let requested = view.load_on(name).map(|(load, _)| load.requests.clone()).unwrap_or_default();
+        let requested = view.requested_on(name);
         if self == Self::Requests {
             return Some(requested);
         }
