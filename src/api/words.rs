@@ -114,8 +114,6 @@ impl pb::Eviction {
     pub fn notes(&self) -> String {
         let flags = [
             (self.downtime, "downtime"),
-            (self.surge, "an extra replica starts first"),
-            (self.waits_for_node, "waits for its node to come back"),
             (self.violates_budget, "breaks a budget"),
             (self.action() == pb::Action::HandOff, "its operator moves it"),
             (self.action() == pb::Action::Delete, "deleted"),

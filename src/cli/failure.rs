@@ -43,7 +43,12 @@ fn explain(status: &Status) -> (Exit, String) {
         Code::InvalidArgument | Code::NotFound | Code::AlreadyExists => (Exit::BadInput, status.message().into()),
         // A source means that the status was made here, of a fault in the transport.
         _ => match anyhow::Chain::new(status).skip(1).last() {
-            Some(cause) => (Exit::Failed, format!("no answer from the server: {cause}")),
+            Some(cause) => (
+                Exit::Failed,
+                format!(
+                    "no answer from the server: {cause}\nCheck --server. If it serves TLS, use https:// or --server-ca."
+                ),
+            ),
             None => (Exit::Failed, status.message().into()),
         },
     }

@@ -38,7 +38,7 @@ impl App {
         let plan = self.readable_plan(caller, id).await?;
         caller.require(role, &plan.record.cluster)?;
         if plan.record.cluster.is_empty() {
-            return Err(refusal(id, "it was made from a snapshot, not from a mirrored cluster"));
+            return Err(refusal(id, "it was made from a snapshot: plan again on a mirrored cluster, with --cluster"));
         }
         Ok(plan)
     }

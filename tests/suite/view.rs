@@ -54,7 +54,8 @@ fn node_facts(view: &View) -> String {
     let nodes = view.nodes();
     let each = nodes.iter().map(|(id, node)| (nodes.name(id), node, nodes.allocatable(id), nodes.id(node.name())));
     let zones = nodes.topology(ZONE);
-    format!("{:?}", (each.collect_vec(), &nodes.taints, &nodes.cordoned, &zones.members, nodes.image("pulled")))
+    let taints = nodes.taints.iter().map(|(taint, holders)| (taint, holders.to_string())).collect_vec();
+    format!("{:?}", (each.collect_vec(), taints, nodes.cordoned.to_string(), &zones.members, nodes.image("pulled")))
 }
 
 #[test]
@@ -74,7 +75,7 @@ proptest! {
 
     #[test]
     fn the_node_index_after_changes_is_that_of_a_fresh_view(
-        sketch in sketches(5, 1),
+        sketch in sketches(5, 4),
         changes in prop::collection::vec((any::<Index>(), 0..6u8), 1..12),
     ) {
         let mut view = view(&sketch.build());

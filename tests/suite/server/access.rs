@@ -49,7 +49,7 @@ async fn an_open_stream_ends_for_a_revoked_caller_and_for_no_other() {
     }
 
     site.admit(&[caller("kept", "reader", "*")]);
-    server.logged("reloaded --access").await;
+    server.process.logged("reloaded --access").await;
     let mut outcomes = Vec::new();
     for (ask, mut answers) in streams {
         ask.send(list.clone()).unwrap();
