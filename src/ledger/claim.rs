@@ -41,8 +41,11 @@ struct Round<'a> {
 }
 
 /// Refuses a move to a node that the plan takes another replica from. A recheck sees only the present, so it cannot.
-fn swap(run: &Run, eviction: &Eviction, flight: &InFlight) -> Option<Refusal> {
-    let to = flight.destination.as_ref().filter(|_| run.order.backs_off && !eviction.rules.may_return)?;
+///
+/// A pod that must go in any case is held only if the plan saw a better place, and while it `can_wait` for one.
+fn swap(run: &Run, eviction: &Eviction, flight: &InFlight, can_wait: bool) -> Option<Refusal> {
+    let matters = !eviction.rules.may_return || (can_wait && flight.destination != eviction.destination);
+    let to = flight.destination.as_ref().filter(|_| run.order.backs_off && matters)?;
     let is_sibling = |other: &Eviction| other.node == *to && other.workload == eviction.workload;
     let mut steps = run.order.steps.iter().enumerate();
     steps.find(|(index, step)| step.eviction().is_some_and(is_sibling) && run.stage(*index) != Stage::Dropped)?;
@@ -120,7 +123,7 @@ impl Turn {
         if let Some(holdup) = holdup {
             return self.hold_up(round, at, holdup);
         }
-        match run.order.surge_at(index).map(|eviction| self.recheck(round, run, &eviction)) {
+        match run.order.surge_at(index).map(|eviction| self.recheck(round, run, index, &eviction)) {
             Some(Ok(Some(Rechecked::Refused(refusal)))) => {
                 self.refuse(at, refusal, true);
                 return None;
@@ -178,7 +181,7 @@ impl Turn {
             {
                 return self.hold_up(round, at, holdup);
             }
-            let flight = match self.recheck(round, run, eviction) {
+            let flight = match self.recheck(round, run, index, eviction) {
                 Ok(None) => InFlight { pod: Arc::new(pod), destination: None },
                 Ok(Some(Rechecked::Go(flight))) => flight,
                 Ok(Some(Rechecked::Gone)) => return None,
@@ -216,7 +219,13 @@ impl Turn {
             .then(|| format!("{} rests until {:.0}", rest.workload, rest.cooldown_end))
     }
 
-    fn recheck(&self, round: &mut Round, run: &Run, eviction: &Eviction) -> Result<Option<Rechecked>, String> {
+    fn recheck(
+        &self,
+        round: &mut Round,
+        run: &Run,
+        index: usize,
+        eviction: &Eviction,
+    ) -> Result<Option<Rechecked>, String> {
         if !round.rechecks.contains_key(&run.id) {
             let Some(request) = self.request_of(run) else { return Ok(None) };
             let request = request.map_err(|error| format!("its request can no longer be read: {error}"))?;
@@ -226,7 +235,10 @@ impl Turn {
             round.rechecks.insert(run.id.clone(), recheck);
         }
         Ok(Some(match round.rechecks[&run.id].check(eviction) {
-            Rechecked::Go(flight) => swap(run, eviction, &flight).map_or(Rechecked::Go(flight), Rechecked::Refused),
+            Rechecked::Go(flight) => {
+                let can_wait = self.is_stirring(&run.id) && !self.is_out_of_patience((&run.id, index));
+                swap(run, eviction, &flight, can_wait).map_or(Rechecked::Go(flight), Rechecked::Refused)
+            }
             other => other,
         }))
     }
@@ -236,9 +248,13 @@ impl Turn {
         since.is_some_and(|since| self.now.duration_since(since) > self.ledger.budgets.patience())
     }
 
+    /// Whether the plan has a move in flight. Each changes which node the scheduler favours next.
+    fn is_stirring(&self, plan: &str) -> bool {
+        self.ledger.moves.values().any(|open| open.step().is_some_and(|(id, _)| id == plan))
+    }
+
     fn refuse(&mut self, at: At, refusal: Refusal, is_essential: bool) {
-        // Each move of the plan changes which node the scheduler favours next.
-        let is_stirring = self.ledger.moves.values().any(|open| open.step().is_some_and(|(id, _)| id == at.0));
+        let is_stirring = self.is_stirring(at.0);
         let mut no_gains = refusal.reasons.iter().filter(|reason| reason.code == Code::NoGain).peekable();
         let retry = no_gains.peek().map(|_| self.now + RETRY_FOR_GAIN);
         let is_pointless = no_gains.any(|reason| !(reason.waiting_helps && is_stirring));

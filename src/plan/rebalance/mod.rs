@@ -20,7 +20,7 @@ use self::{round::Refusals, scene::Survey};
 use super::{Draft, Measure, NodeChange, PlanError, Refusal};
 use crate::{
     cluster::{Effect, Kind, Pod, Taint, View},
-    guard::{Code, Reason},
+    guard::{Code, Limits, Reason},
 };
 
 /// The key of the `PreferNoSchedule` taint that keeps replacements off the nodes being relieved.
@@ -74,17 +74,22 @@ impl Rebalance {
     }
 
     /// Runs the strategies in turn. Those that left a pod for want of a good place run again once others have moved.
+    /// A last sweep takes the renewals that found no better one.
     fn sweep<'v>(&self, draft: &mut Draft<'v>, survey: &mut Survey<'v>) -> Result<(), PlanError> {
         let mut refusals: Vec<Refusals> = self.policy.passes.iter().map(|_| Refusals::default()).collect();
         // For each strategy, how many moves the plan must have for it to be worth a turn.
         let mut due = vec![0; refusals.len()];
-        for _ in 0..MOST_SWEEPS {
+        for sweep in 0..=MOST_SWEEPS {
+            // Under a limit, a renewal that waited could lose its turn to a younger pod.
+            survey.is_patient = sweep < MOST_SWEEPS && draft.limits == Limits::default();
             for (position, refusals) in refusals.iter_mut().enumerate() {
                 if draft.is_cancelled() {
                     return Err(PlanError::Cancelled);
                 }
                 let moves = draft.moves().len();
-                if due[position] <= moves {
+                let may_have_waited = due[position] != usize::MAX && self.policy.passes[position].strategy.renews();
+                let has_turn = if sweep < MOST_SWEEPS { due[position] <= moves } else { may_have_waited };
+                if has_turn {
                     let latest = Round::new(draft, survey, position).run();
                     due[position] = if latest.may_change() { moves + 1 } else { usize::MAX };
                     refusals.update(latest);

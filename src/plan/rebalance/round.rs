@@ -10,6 +10,8 @@ use crate::{
     schedule::Overlay,
 };
 
+const SWAP: &str = "replicas would only take each other's places";
+
 /// Why a strategy left pods. The latest for each pod, as a strategy may try one more than once.
 #[derive(Default)]
 pub(super) struct Refusals<'v>(HashMap<usize, (&'v Pod, Vec<Reason>)>);
@@ -165,7 +167,10 @@ fn objection<'v>(survey: &Survey<'v>, overlay: &mut Overlay<'v>, position: usize
     match passes[position].strategy.weigh(&mut survey.scene(overlay, position), step) {
         Outcome::Futile(why) => return Some(why.into()),
         Outcome::Harms(why) => return Some(why),
-        Outcome::Helps if passes[position].stage == Stage::Deschedule => return None,
+        Outcome::Helps if passes[position].stage == Stage::Deschedule => {
+            let waits = survey.is_patient && passes[position].strategy.renews();
+            return (waits && is_among(step.pod, overlay.departures(step.to))).then(|| SWAP.into());
+        }
         Outcome::Helps => {}
     }
     let earlier = passes[..position.max(survey.spoken)].iter().enumerate();
@@ -175,11 +180,15 @@ fn objection<'v>(survey: &Survey<'v>, overlay: &mut Overlay<'v>, position: usize
             Outcome::Harms(why) => Some(format!("{why}, which {} is against", pass.name)),
             Outcome::Helps | Outcome::Futile(_) => None,
         });
-    harm.or_else(|| swaps_places(overlay, step).then(|| "replicas would only take each other's places".into()))
+    harm.or_else(|| swaps_places(overlay, step).then(|| SWAP.into()))
 }
 
 /// Whether the plan has already taken a replica from where this one goes, or sent one to where it comes from.
 fn swaps_places(overlay: &Overlay, Move { pod, from, to }: Move) -> bool {
-    let is_sibling = |other: &&Pod| other.controller() == pod.controller() && other.namespace() == pod.namespace();
-    overlay.arrivals(from).iter().any(is_sibling) || overlay.departures(to).iter().any(is_sibling)
+    is_among(pod, overlay.arrivals(from)) || is_among(pod, overlay.departures(to))
+}
+
+/// Whether the pod or another of its replicas is one of these.
+fn is_among(pod: &Pod, others: &[&Pod]) -> bool {
+    others.iter().any(|other| other.controller() == pod.controller() && other.namespace() == pod.namespace())
 }

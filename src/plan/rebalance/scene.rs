@@ -25,6 +25,8 @@ pub(super) struct Survey<'v> {
     pub cleared: HashMap<usize, usize>,
     /// How many of the strategies have had a turn.
     pub spoken: usize,
+    /// Whether a renewal that would take a replica's place must wait for a later turn.
+    pub is_patient: bool,
     /// For each move, the position of its strategy.
     pub authors: Vec<usize>,
     residents: OnceCell<Vec<Resident<'v>>>,
@@ -43,7 +45,7 @@ impl<'v> Survey<'v> {
         view.nodes().iter().filter(|(_, node)| !node.is_ready()).for_each(|(id, _)| nodes.remove(id));
         let notes = policy.passes.iter().map(|_| Notes::default()).collect();
         let (cleared, authors, residents) = Default::default();
-        Self { policy, request, nodes, cleared, spoken: 0, authors, residents, notes }
+        Self { policy, request, nodes, cleared, spoken: 0, is_patient: false, authors, residents, notes }
     }
 
     pub fn scene<'a>(&'a self, overlay: &'a mut Overlay<'v>, pass: usize) -> Scene<'a, 'v> {

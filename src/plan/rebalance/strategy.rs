@@ -36,6 +36,12 @@ pub trait Strategy: Debug + Send + Sync {
         Outcome::Helps
     }
 
+    /// Whether the aim is a new pod, wherever it lands. One that would take a replica's place, or its own, is then put
+    /// off to the end of the plan instead of being left.
+    fn renews(&self) -> bool {
+        false
+    }
+
     /// Pods with a lower rank go first. Among equals, low priority and then low QoS do.
     fn rank(&self, _pod: &Pod) -> i64 {
         0

@@ -248,3 +248,18 @@ fn a_replica_is_not_sent_to_the_node_that_another_has_just_left() {
         assert_eq!(mirror.evict(), evicted);
     }
 }
+
+#[test]
+fn an_old_pod_that_would_now_come_back_waits_for_the_moves_in_flight_and_then_goes() {
+    let cluster = Cluster::of(["n1", "n2", "n3", "n4"]).with(app("a", 1.0).on(["n1"])).with(app("b", 1.0).on(["n2"]));
+    let mut mirror = Mirror::of(cluster.with(app("late", 5.0).pending(3)));
+    mirror.approve(Intent::Rebalance(rebalancing(&[one_day()])));
+    assert_eq!(mirror.evict(), ["a-0"]);
+    for (pod, node) in [("late-0", "n1"), ("late-1", "n3"), ("late-2", "n4")] {
+        mirror.land(pod, node);
+    }
+    assert!(mirror.evict().is_empty());
+    mirror.land("a-0", "n3");
+    mirror.now += MINUTE;
+    assert_eq!(mirror.evict(), ["b-0"]);
+}

@@ -209,3 +209,13 @@ fn the_taints_of_a_running_plan_evict_nothing() {
     let plugins = [("RemovePodsViolatingNodeTaints", json!({"includePreferNoSchedule": true}))];
     assert!(rebalance(&cluster, &plugins).evicted().is_empty());
 }
+
+#[test]
+fn an_old_pod_that_would_come_back_goes_last_unless_evictions_are_limited() {
+    let cluster = Cluster::of(["n1", "n2", "n3"]).with(app("a", 1.0).pinned("n1")).with(app("b", 1.0).on(["n2"]));
+    let order = |plan: Plan| plan.evictions().iter().map(|it| it["pod"]["name"].clone()).collect::<Vec<_>>();
+    assert_eq!(order(rebalance(&cluster, &[one_day()])), ["b-0", "a-0"]);
+    let mut limited = policy(&[one_day()]);
+    limited["maxNoOfPodsToEvictTotal"] = json!(1);
+    assert_eq!(order(with_policy(&cluster, limited).plan(WORDS)), ["a-0"]);
+}

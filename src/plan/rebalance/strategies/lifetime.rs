@@ -62,6 +62,10 @@ impl Lifetime {
 }
 
 impl Strategy for Lifetime {
+    fn renews(&self) -> bool {
+        true
+    }
+
     fn complaint<'v>(&self, scene: &mut Scene<'_, 'v>, pod: &'v Pod, _: NodeId) -> Option<String> {
         let mut findings = Vec::new();
         if let Some(most) = self.max_pod_life_time_seconds {

@@ -25,6 +25,10 @@ impl Restarts {
 }
 
 impl Strategy for Restarts {
+    fn renews(&self) -> bool {
+        true
+    }
+
     fn complaint<'v>(&self, _: &mut Scene<'_, 'v>, pod: &'v Pod, _: NodeId) -> Option<String> {
         let is_in = |state: &Str| {
             let mut waits = containers(pod, self.including_init_containers).flat_map(|each| &each.state.waiting);
