@@ -80,7 +80,8 @@ class Bench:
         env = {**os.environ, "KUBECONFIG": str(self.lab.kubeconfig), "HOME": str(self.lab.home),
                "REHOME_DATABASE": str(self.lab.home / f"rehome-{time.time_ns()}.db")}
         witness = Witness(self.lab)
-        witness.replicated.add(lone)
+        if lone:
+            witness.replicated.add(lone)
         with tempfile.TemporaryFile("w+") as printed:
             started, codes = time.time(), []
             for stage in stages:
