@@ -26,8 +26,9 @@ fn are_twins(pod: &Pod, other: &Pod) -> bool {
     fn images(pod: &Pod) -> impl Iterator<Item = &Str> {
         pod.spec.containers.iter().map(|container| &container.image).sorted_unstable()
     }
-    pod.controller() == other.controller()
-        && pod.namespace() == other.namespace()
+    // The namespace is at hand, and tells most pods apart.
+    pod.namespace() == other.namespace()
+        && pod.controller() == other.controller()
         && other.is_active()
         && (Arc::ptr_eq(&pod.spec, &other.spec) || images(pod).eq(images(other)))
 }
