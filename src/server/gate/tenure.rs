@@ -5,7 +5,7 @@ use std::{future::ready, sync::Arc};
 use axum::{body::Body, extract::Request, response::Response};
 use futures::StreamExt;
 use http::{Extensions, HeaderMap};
-use http_body::Frame;
+use http_body::{Body as _, Frame};
 use http_body_util::{BodyStream, StreamBody};
 use tonic::Status;
 
@@ -37,6 +37,10 @@ impl Tenure {
 
     /// Each message is sent only if the caller still stands as it did.
     pub fn limit(self, response: Response) -> Response {
+        // A refusal is headers alone, and gRPC clients lose its status if any frame follows them.
+        if response.body().is_end_stream() {
+            return response;
+        }
         response.map(|body| {
             let frames = BodyStream::new(body).scan(false, move |has_ended, frame| {
                 if *has_ended {
